@@ -1,0 +1,25 @@
+# Makes the library caravan_NAME from the current folder's sources and, when tests are on, the program NAME_tests
+# from the matching folder under tests/.
+function(caravan_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "USES;LINKS;TESTS_USE")
+  list(TRANSFORM arg_USES PREPEND caravan_)
+  list(TRANSFORM arg_TESTS_USE PREPEND caravan_)
+
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_library(caravan_${name} STATIC ${sources})
+  target_include_directories(caravan_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(caravan_${name} PUBLIC ${arg_USES} ${arg_LINKS})
+
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
+  file(GLOB tests CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${folder}/*.cpp)
+  if(CARAVAN_TESTS AND tests)
+    add_executable(${name}_tests ${tests})
+    set_target_properties(${name}_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+    target_include_directories(${name}_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+    # Tests compile several times faster unoptimised, and the code they test is still optimised.
+    target_compile_options(${name}_tests PRIVATE -O0)
+    target_link_libraries(${name}_tests PRIVATE caravan_${name} ${arg_TESTS_USE} GTest::gmock GTest::gtest_main rapidcheck)
+    add_test(NAME ${name} COMMAND ${name}_tests --gtest_brief=1)
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
+  endif()
+endfunction()

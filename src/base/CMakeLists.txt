@@ -1,0 +1,1 @@
+caravan_library(base LINKS fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)

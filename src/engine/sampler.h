@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "base/token.h"
+
+namespace caravan {
+
+struct Sampling {
+  float temperature = 0.7F;  // 0 takes the most probable token
+  int top_k = 40;            // 0 keeps all
+  float top_p = 0.95F;
+  float min_p = 0.05F;
+  float repeat_penalty = 1;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  int penalty_window = 64;  // how many of the latest tokens the penalties look at
+  uint64_t seed = 0;
+};
+
+// Throws, naming the setting, if one is out of range.
+void validate(const Sampling& sampling);
+
+// The token that follows `history`. The draw depends only on the seed and history.size(). May overwrite `logits`.
+Token sample(std::span<float> logits, std::span<const Token> history, const Sampling& sampling);
+
+}  // namespace caravan

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "engine/engine.h"
+#include "runtime/options.h"
+#include "text/chat_template.h"
+#include "text/tokenizer.h"
+
+namespace caravan {
+
+// `name` is a GGUF file, a folder or a hub name throughout. These two need and download no weights.
+Tokenizer load_tokenizer(const std::string& name);
+std::optional<ChatTemplate> load_chat_template(const std::string& name, const std::optional<Path>& replacement);
+
+// A model that is planned, downloaded if need be, and in memory. Logs the plan and the device line.
+class LoadedModel {
+ public:
+  LoadedModel(const std::string& name, const LoadOptions& options);
+  ~LoadedModel();
+
+  Engine& engine();
+  // Read on first use, so that a model without them can still score ids.
+  const Tokenizer& tokenizer();
+  const std::optional<ChatTemplate>& chat_template();
+
+  std::string device() const;  // "cpu (AMD EPYC, avx512, 2 threads)"
+  uint64_t weight_bytes_per_token() const;
+  double load_seconds() const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace caravan

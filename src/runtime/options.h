@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "base/file.h"
+
+namespace caravan {
+
+// What the user asked for. Loading checks the values.
+struct LoadOptions {
+  std::string quantize = "auto";
+  std::string device = "auto";
+  std::string kv = "f16";
+  std::optional<int> threads;
+  std::optional<int> context;
+  std::optional<uint64_t> max_memory;
+  std::optional<int> batch;
+  std::optional<Path> chat_template;
+
+  int sequences = 1;        // the plan holds this many full contexts at once
+  bool scoring = false;     // the plan holds logits for every row of a batch
+  int expected_tokens = 0;  // with no `context`: the most that a sequence will need, if that is known
+};
+
+}  // namespace caravan
