@@ -1,0 +1,47 @@
+"""Fixtures for tests that drive the built program and judge it by outside libraries."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from huggingface_hub import snapshot_download
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+class Caravan:
+    def __init__(self, binary, home):
+        self.binary = str(binary)
+        self.environment = {**os.environ, "CARAVAN_HOME": str(home)}
+
+    def __call__(self, *args, stdin="", env=None, status=0):
+        """Runs the program and checks its exit status. Output is bytes if `stdin` is, and text otherwise."""
+        result = subprocess.run(
+            [self.binary, *map(str, args)],
+            input=stdin if isinstance(stdin, bytes) else stdin.encode(),
+            capture_output=True,
+            env={**self.environment, **(env or {})},
+            timeout=600,
+            check=False,
+        )
+        result.stderr = result.stderr.decode(errors="replace")
+        if isinstance(stdin, str):
+            result.stdout = result.stdout.decode()
+        assert result.returncode == status, result.stderr
+        return result
+
+    def json(self, *args, **options):
+        return json.loads(self(*args, "--json", **options).stdout)
+
+
+@pytest.fixture(scope="session")
+def caravan(tmp_path_factory):
+    return Caravan(os.environ.get("CARAVAN_BINARY", ROOT / "build" / "caravan"), tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    """The folder of a real, small chat model."""
+    return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.safetensors"]))
