@@ -5,6 +5,9 @@
 #include <filesystem>
 #include <span>
 #include <string>
+#include <string_view>
+
+#include "base/descriptor.h"
 
 namespace caravan {
 
@@ -14,9 +17,6 @@ using Path = std::filesystem::path;
 class File {
  public:
   explicit File(Path path);
-  File(File&& other) noexcept;
-  File& operator=(File&& other) noexcept;
-  ~File();
 
   const Path& path() const { return path_; }
   uint64_t size() const { return size_; }
@@ -25,7 +25,7 @@ class File {
 
  private:
   Path path_;
-  int descriptor_ = -1;
+  Descriptor descriptor_;
   uint64_t size_ = 0;
 };
 
@@ -33,5 +33,8 @@ class File {
 std::string read_file(const Path& path, uint64_t limit);
 // The same as valid UTF-8: a byte-order mark is dropped and UTF-16 is converted.
 std::string read_text_file(const Path& path, uint64_t limit);
+
+// Whether `name`, which came from a file or a server, is a plain relative path that cannot leave its folder.
+bool stays_inside(std::string_view name);
 
 }  // namespace caravan

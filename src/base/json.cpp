@@ -1,0 +1,111 @@
+#include "base/json.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <unordered_map>
+#include <vector>
+
+#include "base/encoding.h"
+#include "base/error.h"
+#include "base/stand_in.h"
+
+namespace caravan {
+namespace {
+
+constexpr size_t kMaxDepth = 128;
+constexpr uint64_t kMaxFileBytes = uint64_t{256} << 20;
+
+// Builds the value from the parser's events. The library's own builder searches an ordered object on every
+// insertion, which takes minutes on a vocabulary.
+class Builder final : public nlohmann::json_sax<Json> {
+ public:
+  Builder(std::string_view text, std::string_view source) : text_(text), source_(source), open_(1) {}
+
+  Json result() && { return std::move(open_.front().values.front()); }
+
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(number_integer_t value) override { return add(value); }
+  bool number_unsigned(number_unsigned_t value) override { return add(value); }
+  bool number_float(number_float_t value, const string_t& /*text*/) override { return add(value); }
+  bool string(string_t& value) override { return add(value); }
+  bool binary(binary_t& /*value*/) override { return false; }
+  bool start_array(size_t /*size*/) override { return open(); }
+  bool start_object(size_t /*size*/) override { return open(); }
+  bool end_array() override { return add(close().values); }
+
+  bool key(string_t& name) override {
+    open_.back().keys.push_back(name);
+    return true;
+  }
+
+  // A repeated key keeps its first place and its last value, as in Python.
+  bool end_object() override {
+    Container members = close();
+    Json::object_t object;
+    object.reserve(members.keys.size());
+    std::unordered_map<std::string_view, Json*> seen(members.keys.size());
+    for (size_t index = 0; index < members.keys.size(); ++index) {
+      Json*& slot = seen[members.keys[index]];
+      if (slot == nullptr) slot = &object.emplace_back(members.keys[index], nullptr).second;
+      *slot = std::move(members.values[index]);
+    }
+    return add(std::move(object));
+  }
+
+  bool parse_error(size_t position, const std::string& /*token*/, const Json::exception& error) override {
+    const std::string_view before = text_.substr(0, std::max<size_t>(position, 1) - 1);
+    // The library's message reads "[its id] parse error at ...: syntax error while parsing ... - the cause".
+    std::string_view cause = error.what();
+    const size_t dash = cause.substr(0, cause.find('\'')).find(" - ");
+    cause.remove_prefix(dash == std::string_view::npos ? cause.find("] ") + 2 : dash + 3);
+    fail("{} is not valid JSON at line {}, column {}: {}", source_, std::count(before.begin(), before.end(), '\n') + 1,
+         before.size() - (before.rfind('\n') + 1) + 1, printable(cause, 160));
+  }
+
+ private:
+  struct Container {
+    std::vector<std::string> keys;  // empty for an array
+    Json::array_t values;
+  };
+
+  bool add(Json value) {
+    open_.back().values.push_back(std::move(value));
+    return true;
+  }
+
+  bool open() {
+    if (open_.size() > kMaxDepth) fail("{} is JSON nested more than {} levels deep", source_, kMaxDepth);
+    open_.emplace_back();
+    return true;
+  }
+
+  Container close() {
+    Container container = std::move(open_.back());
+    open_.pop_back();
+    return container;
+  }
+
+  std::string_view text_;
+  std::string_view source_;
+  std::vector<Container> open_;  // the first holds the result
+};
+
+}  // namespace
+
+Json parse_json(std::string_view text, std::string_view source) {
+  Builder builder(text, source);
+  Json::sax_parse(text.begin(), text.end(), &builder);
+  return std::move(builder).result();
+}
+
+Json read_json_file(const Path& path) {
+  const std::string text = read_text_file(path, kMaxFileBytes);
+  refuse_stand_in(path, text);
+  return parse_json(text, path.string());
+}
+
+std::string dump_json(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+}  // namespace caravan

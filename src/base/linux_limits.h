@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "base/file.h"
+
+namespace caravan {
+
+// What Linux lets this process use. A figure is empty where nothing limits it or it cannot be read.
+struct LinuxLimits {
+  std::optional<int> quota_cores;        // the tightest CPU quota of its cgroups, to the nearest whole core
+  std::optional<uint64_t> free_bytes;    // the least of MemAvailable and the room under each cgroup's limit
+  std::optional<uint64_t> mapped_bytes;  // the address space that it already uses
+};
+
+// `root` holds proc/ and sys/.
+LinuxLimits read_linux_limits(const Path& root);
+
+}  // namespace caravan

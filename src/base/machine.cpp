@@ -1,0 +1,110 @@
+#include "base/machine.h"
+
+#include <hwloc.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#ifdef __APPLE__
+#include <mach/mach.h>
+#endif
+
+#include <algorithm>
+#include <memory>
+#include <thread>
+
+#include "base/linux_limits.h"
+
+namespace caravan {
+namespace {
+
+// Left for the rest of the machine, and for what no plan counts: stacks, libraries, the allocator's slack.
+constexpr uint64_t kLeastHeadroom = uint64_t{64} << 20;
+constexpr uint64_t kMostHeadroom = uint64_t{1} << 30;
+constexpr uint64_t kHeadroomDivisor = 16;
+
+using Topology = std::unique_ptr<hwloc_topology, decltype(&hwloc_topology_destroy)>;
+
+// Packages and cores only: the rest takes time to discover.
+Topology load_topology() {
+  hwloc_topology_t handle = nullptr;
+  const bool created = hwloc_topology_init(&handle) == 0;
+  Topology topology(created ? handle : nullptr, hwloc_topology_destroy);
+  if (!topology) return topology;
+  // This component moves the thread to every core in turn.
+  hwloc_topology_set_components(handle, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
+  hwloc_topology_set_all_types_filter(handle, HWLOC_TYPE_FILTER_KEEP_NONE);
+  hwloc_topology_set_type_filter(handle, HWLOC_OBJ_PACKAGE, HWLOC_TYPE_FILTER_KEEP_ALL);
+  hwloc_topology_set_type_filter(handle, HWLOC_OBJ_CORE, HWLOC_TYPE_FILTER_KEEP_ALL);
+  if (hwloc_topology_load(handle) != 0) topology.reset();
+  return topology;
+}
+
+// Physical cores on which the process may run. macOS has no affinity, so there every core counts.
+int allowed_cores(hwloc_topology_t topology) {
+  const std::unique_ptr<hwloc_bitmap_s, decltype(&hwloc_bitmap_free)> allowed(hwloc_bitmap_alloc(), hwloc_bitmap_free);
+  if (hwloc_get_cpubind(topology, allowed.get(), HWLOC_CPUBIND_PROCESS) != 0) hwloc_bitmap_fill(allowed.get());
+  const int depth = hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE);
+  int count = 0;
+  hwloc_obj_t core = nullptr;
+  while ((core = hwloc_get_next_obj_covering_cpuset_by_depth(topology, allowed.get(), depth, core)) != nullptr) ++count;
+  return count;
+}
+
+const char* cpu_model(hwloc_topology_t topology) {
+  for (hwloc_obj_t part = hwloc_get_obj_by_type(topology, HWLOC_OBJ_PU, 0); part != nullptr; part = part->parent) {
+    if (const char* name = hwloc_obj_get_info_by_name(part, "CPUModel")) return name;
+  }
+  return nullptr;
+}
+
+uint64_t installed_bytes() { return static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE); }
+
+#ifdef __APPLE__
+// macOS has no cgroups. As in Activity Monitor, all is free but applications' own, wired and compressed pages.
+LinuxLimits system_limits() {
+  vm_statistics64_data_t pages{};
+  mach_msg_type_number_t count = HOST_VM_INFO64_COUNT;
+  const auto info = reinterpret_cast<host_info64_t>(&pages);
+  if (host_statistics64(mach_host_self(), HOST_VM_INFO64, info, &count) != KERN_SUCCESS) return {};
+  const uint64_t used =
+      (uint64_t{pages.internal_page_count} - pages.purgeable_count + pages.wire_count + pages.compressor_page_count) *
+      vm_kernel_page_size;
+  return {.free_bytes = installed_bytes() - std::min(installed_bytes(), used)};
+}
+constexpr uint64_t kMaxRssUnit = 1;
+#else
+LinuxLimits system_limits() { return read_linux_limits("/"); }
+constexpr uint64_t kMaxRssUnit = 1024;
+#endif
+
+uint64_t memory_budget(const LinuxLimits& limits) {
+  uint64_t room = limits.free_bytes.value_or(installed_bytes());
+  rlimit address_space{};
+  if (getrlimit(RLIMIT_AS, &address_space) == 0 && address_space.rlim_cur != RLIM_INFINITY) {
+    const uint64_t limit = address_space.rlim_cur;
+    room = std::min(room, limit - std::min(limit, limits.mapped_bytes.value_or(0)));
+  }
+  return room - std::min(room, std::clamp(room / kHeadroomDivisor, kLeastHeadroom, kMostHeadroom));
+}
+
+}  // namespace
+
+Machine probe_machine() {
+  Machine machine{.cpu_name = "unknown CPU", .usable_cores = static_cast<int>(std::thread::hardware_concurrency())};
+  if (const Topology topology = load_topology()) {
+    machine.usable_cores = allowed_cores(topology.get());
+    if (const char* name = cpu_model(topology.get())) machine.cpu_name = name;
+  }
+  const LinuxLimits limits = system_limits();
+  machine.usable_cores = std::max(1, std::min(machine.usable_cores, limits.quota_cores.value_or(machine.usable_cores)));
+  machine.memory_budget = memory_budget(limits);
+  return machine;
+}
+
+uint64_t peak_resident_bytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return static_cast<uint64_t>(usage.ru_maxrss) * kMaxRssUnit;
+}
+
+}  // namespace caravan

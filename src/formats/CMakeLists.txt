@@ -1,0 +1,1 @@
+caravan_library(formats USES base quant)

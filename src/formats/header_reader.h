@@ -1,0 +1,52 @@
+#pragma once
+
+#include <bit>
+#include <cstring>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/file.h"
+
+namespace caravan {
+
+static_assert(std::endian::native == std::endian::little, "model files are read as they lie");
+
+// Reads the small fields at the start of a file through a buffer, and trusts no count or length in them.
+class HeaderReader {
+ public:
+  explicit HeaderReader(const File& file) : file_(file) {}
+
+  uint64_t position() const { return buffer_start_ + used_; }
+
+  template <class Number>
+  Number number() {
+    Number value;
+    std::memcpy(&value, take(sizeof(value)), sizeof(value));
+    return value;
+  }
+
+  // A 64-bit length, and then that many bytes.
+  std::string text();
+
+  // Call before making room for `count` items: throws unless the file can hold them and memory should.
+  void expect(uint64_t count, size_t least_file_bytes, size_t memory_bytes);
+
+  [[noreturn]] void fail_damaged(std::string_view problem) const;
+
+ private:
+  const char* take(size_t bytes) {
+    if (bytes > buffer_.size() - used_) refill(bytes);
+    used_ += bytes;
+    return buffer_.data() + used_ - bytes;
+  }
+  void refill(size_t least_bytes);
+
+  const File& file_;
+  std::vector<char> buffer_;
+  uint64_t buffer_start_ = 0;
+  size_t used_ = 0;
+  uint64_t memory_claimed_ = 0;
+};
+
+}  // namespace caravan
