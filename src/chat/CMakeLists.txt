@@ -1,0 +1,1 @@
+caravan_library(chat USES engine text)

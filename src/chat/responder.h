@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "base/stopwatch.h"
+#include "chat/reply_decoder.h"
+#include "chat/request.h"
+#include "engine/engine.h"
+#include "text/chat_template.h"
+#include "text/tokenizer.h"
+
+namespace caravan {
+
+// Requests in, events out, for any number of requests at once. It prints nothing, and is for one thread.
+class Responder {
+ public:
+  // `engine` must outlive the responder, and take no other work meanwhile.
+  Responder(Engine& engine, Tokenizer tokenizer, std::optional<ChatTemplate> chat_template);
+  Responder(const Responder&) = delete;
+  Responder& operator=(const Responder&) = delete;
+  ~Responder();
+
+  // Throws, before any work is done, if the request is invalid or its prompt does not fit.
+  SequenceId start(const Request& request);
+  // Runs one batch. A step that only reads part of a prompt returns nothing.
+  std::vector<Event> step();
+  // The request's last event, with the reply so far. Empty if it has already ended.
+  std::optional<Event> cancel(SequenceId sequence);
+  bool idle() const { return running_.empty(); }
+
+ private:
+  struct Running {
+    ReplyDecoder decoder;
+    Reply reply;
+    Stopwatch clock;
+    double prompt_ready_seconds = 0;
+    double compute_seconds = 0;
+    std::optional<int> max_tokens;
+  };
+
+  Prompt make_prompt(const Request& request) const;
+  Event accept(const Sampled& sampled);
+  Event make_event(SequenceId sequence, Delta delta, std::optional<FinishReason> finish);
+
+  Engine& engine_;
+  Tokenizer tokenizer_;
+  std::optional<ChatTemplate> chat_template_;
+  std::map<SequenceId, Running> running_;
+};
+
+}  // namespace caravan

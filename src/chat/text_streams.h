@@ -1,0 +1,63 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "chat/request.h"
+
+// Filters for a reply as it is written. Each holds back what the next bytes could change, so that its output is the
+// same however the input is cut; `last` ends the input and releases what is held.
+
+namespace caravan {
+
+inline constexpr std::string_view kReasoningOpen = "<think>";
+inline constexpr std::string_view kReasoningClose = "</think>";
+inline constexpr std::string_view kWhiteSpace = " \t\r\n";
+
+// Bytes in, whole characters out. Each invalid run becomes U+FFFD, as in Python's and Rust's lossy decoding.
+class Utf8Stream {
+ public:
+  std::string push(std::string_view bytes, bool last);
+
+ private:
+  std::string held_;
+};
+
+// Passes text up to the first stop string to be completed.
+class StopStream {
+ public:
+  explicit StopStream(std::vector<std::string> stops) : stops_(std::move(stops)) {}
+
+  std::string push(std::string_view text, bool last);
+  bool stopped() const { return stopped_; }
+
+ private:
+  std::vector<std::string> stops_;
+  std::string held_;
+  bool stopped_ = false;
+};
+
+// Parts a leading <think> block from the content, and drops its tags and the white space around them.
+class ReasoningStream {
+ public:
+  explicit ReasoningStream(bool opened) : opened_(opened) {}
+
+  Delta push(std::string_view text, bool last);
+  // Whether `text` is a tag that would open or close the reasoning here.
+  bool awaits(std::string_view text) const;
+
+ private:
+  enum class State { start, before_reasoning, reasoning, before_content, content };
+
+  void read_start(bool last);
+  std::string read_reasoning(bool last);
+  void skip_white_space(State next);
+
+  bool opened_;
+  State state_ = State::start;
+  std::string held_;
+};
+
+}  // namespace caravan
