@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "chat/request.h"
+#include "cli/commands.h"
+#include "runtime/loaded_model.h"
+
+// What a single answer and a chat share: running a request, showing it, and the figures after it.
+
+namespace caravan {
+
+// Whether prompts go through a chat template. Says so if the model has none, and then refuses a system prompt.
+bool uses_chat_template(LoadedModel& model, const RunArguments& arguments);
+// A conversation that holds only the system prompt, if there is one.
+Conversation opening(const RunArguments& arguments);
+
+struct AnswerOptions {
+  int samples = 1;  // sample i has the request's seed plus i
+  bool show = true;
+  bool stats = false;
+  std::function<bool()> interrupted;  // asked between steps, if set
+};
+
+// One reply for each sample. The first is shown as it is written, and the others after it.
+std::vector<Reply> answer(LoadedModel& model, Request request, const AnswerOptions& options);
+
+// In tokens per second, for all the replies together; 0 if there was nothing to time.
+double prefill_rate(std::span<const Reply> replies);
+double decode_rate(std::span<const Reply> replies);
+
+}  // namespace caravan

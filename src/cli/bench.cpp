@@ -1,0 +1,141 @@
+#include <algorithm>
+#include <random>
+#include <set>
+#include <vector>
+
+#include "base/log.h"
+#include "base/machine.h"
+#include "base/size.h"
+#include "base/stopwatch.h"
+#include "cli/commands.h"
+#include "cli/json_result.h"
+#include "cli/output.h"
+#include "runtime/loaded_model.h"
+
+namespace caravan {
+namespace {
+
+// Sequences of seeded random tokens, each with a prefix of its own that stays in the cache.
+class Workload {
+ public:
+  Workload(Engine& engine, int sequences) : engine_(engine), prefixes_(sequences) {}
+
+  void set_depth(int depth) {
+    engine_.clear_cache();
+    if (depth == 0) return;
+    for (std::vector<Token>& prefix : prefixes_) {
+      extend(prefix, depth);
+      engine_.start({.prompt = prefix, .max_tokens = 1});
+    }
+    while (!engine_.idle()) engine_.step();
+  }
+
+  // Counts the tokens that were computed: the cache may keep only whole pages of a prefix.
+  double prefill_rate(int tokens) {
+    start(tokens, 1);
+    const Stopwatch clock;
+    int64_t computed = 0;
+    while (!engine_.idle()) {
+      for (const Sampled& sampled : engine_.step()) {
+        computed += std::ssize(prefixes_[0]) + tokens - sampled.reused_tokens;
+      }
+    }
+    return static_cast<double>(computed) / clock.seconds();
+  }
+
+  // The clock starts once every sequence has its first token, so that it times no prefill.
+  double decode_rate(int tokens) {
+    start(1, tokens + 1);
+    std::set<SequenceId> decoding;
+    while (decoding.size() < prefixes_.size()) {
+      for (const Sampled& sampled : engine_.step()) decoding.insert(sampled.sequence);
+    }
+    const Stopwatch clock;
+    size_t written = 0;
+    while (!engine_.idle()) written += engine_.step().size();
+    return static_cast<double>(written) / clock.seconds();
+  }
+
+ private:
+  void extend(std::vector<Token>& tokens, int count) {
+    for (int i = 0; i < count; ++i) tokens.push_back(static_cast<Token>(random_() % engine_.vocabulary()));
+  }
+
+  void start(int fresh_tokens, int max_tokens) {
+    if (prefixes_[0].empty()) engine_.clear_cache();
+    for (std::vector<Token> prompt : prefixes_) {
+      extend(prompt, fresh_tokens);
+      engine_.start({.prompt = std::move(prompt), .sampling = {.seed = random_()}, .max_tokens = max_tokens});
+    }
+  }
+
+  Engine& engine_;
+  std::vector<std::vector<Token>> prefixes_;
+  std::mt19937 random_{1};
+};
+
+double median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+struct Rates {
+  double prefill = 0;
+  double decode = 0;
+};
+
+Rates measure_once(Workload& workload, int prefill, int decode) {
+  return {prefill > 0 ? workload.prefill_rate(prefill) : 0, decode > 0 ? workload.decode_rate(decode) : 0};
+}
+
+Rates measure(Engine& engine, const BenchArguments& arguments) {
+  Workload workload(engine, arguments.sequences);
+  measure_once(workload, std::min(arguments.prefill, 32), std::min(arguments.decode, 2));
+  workload.set_depth(arguments.depth);
+  std::vector<double> prefill;
+  std::vector<double> decode;
+  for (int run = 1; run <= arguments.repeat; ++run) {
+    const Rates rates = measure_once(workload, arguments.prefill, arguments.decode);
+    log_detail("run {}: prefill {:.2f} tokens/s, decode {:.2f} tokens/s", run, rates.prefill, rates.decode);
+    prefill.push_back(rates.prefill);
+    decode.push_back(rates.decode);
+  }
+  return {median(prefill), median(decode)};
+}
+
+}  // namespace
+
+void bench_command(const CommonArguments& common, const BenchArguments& arguments) {
+  const int needed = arguments.depth + std::max(arguments.prefill, arguments.decode + 1) + 1;
+  const auto check_context = [&](int context) {
+    if (needed <= context) return;
+    fail("this run needs a context of {} tokens and has {}; lower --depth, --prefill or --decode, or raise --context",
+         needed, context);
+  };
+  check_context(common.load.context.value_or(needed));
+  LoadOptions options = common.load;
+  options.sequences = arguments.sequences;
+  options.expected_tokens = needed;
+  LoadedModel model(common.model, options);
+  check_context(model.engine().context());
+
+  const Rates rates = measure(model.engine(), arguments);
+  if (common.json) {
+    JsonResult result;
+    result.real("prefill_tps", rates.prefill);
+    result.real("decode_tps", rates.decode);
+    result.real("load_s", model.load_seconds());
+    result.count("peak_rss_bytes", peak_resident_bytes());
+    result.text("device", model.device());
+    return result.print();
+  }
+  if (arguments.prefill > 0) write_output(fmt::format("prefill      {:.1f} tokens/s\n", rates.prefill));
+  if (arguments.decode > 0) {
+    const double bandwidth = static_cast<double>(model.weight_bytes_per_token()) * rates.decode / arguments.sequences;
+    write_output(fmt::format("decode       {:.1f} tokens/s ({:.1f} GB/s)\n", rates.decode, bandwidth / 1e9));
+  }
+  write_output(fmt::format("load         {:.2f} s\npeak memory  {}\n", model.load_seconds(),
+                           format_size(peak_resident_bytes())));
+}
+
+}  // namespace caravan

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "chat/request.h"
+#include "runtime/options.h"
+
+namespace caravan {
+
+// A wrong command line, which has an exit status of its own.
+class UsageError : public Error {
+ public:
+  using Error::Error;
+};
+
+inline constexpr uint64_t kInputLimit = uint64_t{64} << 20;
+
+struct CommonArguments {
+  std::string model;
+  LoadOptions load;
+  bool json = false;
+};
+
+struct RunArguments {
+  std::optional<std::string> prompt;
+  std::optional<std::string> system;
+  bool raw = false;
+  Request request;  // all but its input
+  int samples = 1;
+  bool stats = false;
+};
+
+struct TokenizeArguments {
+  bool chat = false;
+};
+
+struct EvalArguments {
+  std::optional<Path> text;
+  std::optional<Path> ids;
+  std::optional<std::string> against;
+  std::optional<Path> logits;
+};
+
+struct BenchArguments {
+  int prefill = 512;
+  int decode = 64;
+  int depth = 0;
+  int sequences = 1;
+  int repeat = 3;
+};
+
+void run_command(const CommonArguments& common, const RunArguments& arguments);
+void tokenize_command(const CommonArguments& common, const TokenizeArguments& arguments);
+void eval_command(const CommonArguments& common, const EvalArguments& arguments);
+void bench_command(const CommonArguments& common, const BenchArguments& arguments);
+
+}  // namespace caravan

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "base/json.h"
+#include "base/token.h"
+
+namespace caravan {
+
+// The object that --json prints. It spares each command the JSON library's header, which is slow to compile.
+class JsonResult {
+ public:
+  JsonResult();
+  JsonResult(JsonResult&& other) noexcept;
+  ~JsonResult();
+
+  void text(const char* key, std::string_view value);
+  void count(const char* key, uint64_t value);
+  void real(const char* key, double value);
+  void ids(const char* key, std::span<const Token> value);
+  // Adds to the list under `key`.
+  void append(const char* key, const JsonResult& item);
+
+  void print() const;
+
+ private:
+  std::unique_ptr<Json> object_;
+};
+
+}  // namespace caravan

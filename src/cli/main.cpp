@@ -1,0 +1,267 @@
+// The command line's grammar and exit statuses. This is the only file that includes CLI11, which is slow to compile.
+
+#include <CLI/CLI.hpp>
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cstdlib>
+#include <functional>
+#include <limits>
+#include <new>
+#include <random>
+
+#include "base/encoding.h"
+#include "base/log.h"
+#include "base/size.h"
+#include "base/terminal.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+
+namespace caravan {
+namespace {
+
+constexpr int kFailureStatus = 1;
+constexpr int kUsageStatus = 2;
+constexpr int kMostTokens = 1 << 24;
+constexpr int kMostSequences = 256;
+
+// Stores an option's value, or throws an Error that says what was expected.
+using Reader = std::function<void(const std::string&)>;
+
+template <class Target>
+Reader text(Target& target) {
+  return [&target](const std::string& value) { target = value; };
+}
+
+template <class Target>
+Reader name(Target& target) {
+  return [&target](const std::string& value) {
+    if (value.empty()) fail("the name is empty");
+    target = value;
+  };
+}
+
+template <class Target, class Integer>
+Reader integer(Target& target, Integer low, Integer high) {
+  return [&target, low, high](const std::string& value) {
+    Integer number = 0;
+    const char* end = value.data() + value.size();
+    const auto [stop, error] = std::from_chars(value.data(), end, number);
+    if (error != std::errc() || stop != end || number < low || number > high) {
+      fail("expected a whole number from {} to {}, not '{}'", low, high, printable(value));
+    }
+    target = number;
+  };
+}
+
+Reader real(float& target) {
+  return [&target](const std::string& value) {
+    char* stop = nullptr;
+    target = std::strtof(value.c_str(), &stop);
+    if (value.empty() || *stop != '\0') fail("expected a number such as 0.5, not '{}'", printable(value));
+  };
+}
+
+Reader choice(std::string& target, const std::vector<std::string>& choices) {
+  return [&target, choices](const std::string& value) {
+    target = value;
+    for (char& letter : target) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    if (std::find(choices.begin(), choices.end(), target) != choices.end()) return;
+    std::string list;
+    for (const std::string& option : choices) list += (list.empty() ? "" : ", ") + option;
+    fail("expected one of {}, not '{}'", list, printable(value));
+  };
+}
+
+// A real kind of device that cannot be used is not wrong usage: loading says what is missing.
+Reader device(std::string& target) {
+  return [&target](const std::string& value) {
+    if (value.starts_with("vulkan")) {
+      target = value;
+    } else {
+      choice(target, {"auto", "cpu"})(value);
+    }
+  };
+}
+
+// Of repeated options the last counts, so that a shell alias can be overridden.
+CLI::Option* add(CLI::App& command, const std::string& option, const std::string& kind, const Reader& read,
+                 const std::string& help) {
+  const auto read_all = [option, read](const CLI::results_t& values) {
+    try {
+      for (const std::string& value : values) read(value);
+    } catch (const Error& error) {
+      throw UsageError(fmt::format("{}: {}", option, error.what()));
+    }
+    return true;
+  };
+  return command.add_option(option, CLI::callback_t(read_all), help)->type_name(kind)->take_last();
+}
+
+CLI::Option* add_flag(CLI::App& command, const std::string& flag, bool& target, const std::string& help) {
+  return command.add_flag_callback(
+      flag, [&target] { target = true; }, help);
+}
+
+void add_output_flags(CLI::App& command, CommonArguments& common) {
+  add_flag(command, "--json", common.json, "Print the result as one JSON document");
+  CLI::Option* verbose = command.add_flag_callback(
+      "--verbose", [] { set_verbosity(Verbosity::verbose); }, "Say more on standard error");
+  command
+      .add_flag_callback(
+          "--quiet", [] { set_verbosity(Verbosity::quiet); }, "Say nothing on standard error but errors")
+      ->excludes(verbose);
+}
+
+CLI::App& add_command(CLI::App& app, const std::string& command_name, const std::string& help,
+                      CommonArguments& common) {
+  CLI::App& command = *app.add_subcommand(command_name, help);
+  add(command, "MODEL", "", name(common.model), "A GGUF file, a Hugging Face folder or a hub name (org/repo)")
+      ->required();
+  add_output_flags(command, common);
+  return command;
+}
+
+CLI::Option* add_chat_template(CLI::App& command, LoadOptions& load) {
+  return add(command, "--chat-template", "FILE", name(load.chat_template), "A Jinja template to replace the model's");
+}
+
+void add_load_options(CLI::App& command, LoadOptions& load) {
+  command.option_defaults()->group("Loading");
+  add(command, "--quantize", "TYPE",
+      choice(load.quantize, {"auto", "none", "q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0"}),
+      "For 16- and 32-bit weights: auto (default), none, q8_0 or q4_0");
+  add(command, "--device", "DEVICE", device(load.device), "auto (default) or cpu");
+  add(command, "--threads", "N", integer(load.threads, 1, 1024), "Default: the usable physical cores");
+  add(command, "--context", "N", integer(load.context, 2, kMostTokens), "Most tokens in a sequence");
+  const Reader memory = [&load](const std::string& value) { load.max_memory = parse_size(value); };
+  add(command, "--max-memory", "SIZE", memory, "Such as 6G or 512MiB; default: the free memory, less headroom");
+  add(command, "--kv", "TYPE", choice(load.kv, {"f16", "q8_0"}), "KV cache type; default f16");
+  add(command, "--batch", "N", integer(load.batch, 1, 1 << 16), "Most tokens in one step");
+  add_chat_template(command, load);
+}
+
+void add_sampling_options(CLI::App& command, Sampling& sampling) {
+  command.option_defaults()->group("Sampling");
+  const auto add_real = [&](const std::string& option, float& target, std::string_view help) {
+    add(command, option, "X", real(target), fmt::format("{}; default {}", help, target));
+  };
+  add_real("--temperature", sampling.temperature, "0 takes the most probable token");
+  add(command, "--top-k", "N", integer(sampling.top_k, 0, kMostTokens),
+      fmt::format("Keep the N most probable tokens, or all with 0; default {}", sampling.top_k));
+  add_real("--top-p", sampling.top_p, "Keep the fewest tokens that hold this share of the probability");
+  add_real("--min-p", sampling.min_p, "Keep tokens at least this probable, relative to the best");
+  add_real("--repeat-penalty", sampling.repeat_penalty, "Divides the scores of recent tokens");
+  add_real("--presence-penalty", sampling.presence_penalty, "Subtracted from the scores of recent tokens");
+  add_real("--frequency-penalty", sampling.frequency_penalty, "The same, once for each use");
+  sampling.seed = std::random_device()();
+  add(command, "--seed", "N", integer(sampling.seed, uint64_t{0}, std::numeric_limits<uint64_t>::max()),
+      "Default: a new one for each run");
+}
+
+CLI::App& add_run(CLI::App& app, CommonArguments& common, RunArguments& run) {
+  CLI::App& command = add_command(app, "run", "Answer a prompt or piped input; with neither, chat", common);
+  add(command, "PROMPT", "", text(run.prompt), "What to answer; piped input is added after it");
+  CLI::Option* raw = add_flag(command, "--raw", run.raw, "Skip the chat template, and parse special tokens");
+  add(command, "--system", "TEXT", text(run.system), "The system prompt")->excludes(raw);
+  add(command, "--max-tokens", "N", integer(run.request.max_tokens, 1, std::numeric_limits<int>::max()),
+      "Most tokens in an answer");
+  const Reader stop = [&run](const std::string& value) { run.request.stops.push_back(value); };
+  add(command, "--stop", "TEXT", stop, "End the answer before this text; may be repeated")->take_all();
+  add(command, "--samples", "N", integer(run.samples, 1, kMostSequences), "Write N answers together, with N seeds");
+  add_flag(command, "--stats", run.stats, "Print a line of timings for each token");
+  add_sampling_options(command, run.request.sampling);
+  add_load_options(command, common.load);
+  raw->excludes("--chat-template");
+  return command;
+}
+
+CLI::App& add_tokenize(CLI::App& app, CommonArguments& common, TokenizeArguments& tokenize) {
+  CLI::App& command = add_command(app, "tokenize", "Turn standard input into token ids", common);
+  CLI::Option* chat =
+      add_flag(command, "--chat", tokenize.chat, "Read a JSON object (messages, tools) and render the prompt");
+  add_chat_template(command, common.load)->needs(chat);
+  return command;
+}
+
+CLI::App& add_eval(CLI::App& app, CommonArguments& common, EvalArguments& eval) {
+  CLI::App& command = add_command(app, "eval", "Measure perplexity, or the distance from another model", common);
+  CLI::Option* text_file = add(command, "--text", "FILE", name(eval.text), "The text to score");
+  add(command, "--ids", "FILE", name(eval.ids), "Or one sequence of ids, separated by white space")
+      ->excludes(text_file);
+  add(command, "--against", "MODEL2", name(eval.against), "The reference for KL divergence and top-1 agreement");
+  add(command, "--logits", "FILE", name(eval.logits), "Write every position's logits as float32 rows");
+  add_load_options(command, common.load);
+  return command;
+}
+
+CLI::App& add_bench(CLI::App& app, CommonArguments& common, BenchArguments& bench) {
+  CLI::App& command = add_command(app, "bench", "Measure prefill and decode speed", common);
+  const auto add_count = [&](const std::string& option, int& target, int low, int high, std::string_view help) {
+    add(command, option, "N", integer(target, low, high), fmt::format("{}; default {}", help, target));
+  };
+  add_count("--prefill", bench.prefill, 0, kMostTokens, "Tokens to read, or 0");
+  add_count("--decode", bench.decode, 0, kMostTokens, "Tokens to write, or 0");
+  add_count("--depth", bench.depth, 0, kMostTokens, "Tokens already in the cache");
+  add_count("--sequences", bench.sequences, 1, kMostSequences, "Sequences that run together");
+  add_count("--repeat", bench.repeat, 1, 10000, "Runs to take the median of");
+  add_load_options(command, common.load);
+  return command;
+}
+
+void dispatch(int argc, char** argv) {
+  CommonArguments common;
+  RunArguments run;
+  TokenizeArguments tokenize;
+  EvalArguments eval;
+  BenchArguments bench;
+
+  CLI::App app("Caravan runs open language models on the computers you already own.", "caravan");
+  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
+  app.group("Commands")->require_subcommand(0, 1);
+  app.set_version_flag("--version", "caravan " CARAVAN_VERSION "\nback ends: cpu", "Print the version and back ends");
+  add_output_flags(app, common);
+  const CLI::App& run_parser = add_run(app, common, run);
+  const CLI::App& tokenize_parser = add_tokenize(app, common, tokenize);
+  const CLI::App& eval_parser = add_eval(app, common, eval);
+  const CLI::App& bench_parser = add_bench(app, common, bench);
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::CallForHelp&) {
+    return write_output(app.help());
+  } catch (const CLI::CallForVersion& version) {
+    return write_output(fmt::format("{}\n", version.what()));
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(error.what());
+  }
+
+  if (run_parser.parsed()) return run_command(common, run);
+  if (tokenize_parser.parsed()) return tokenize_command(common, tokenize);
+  if (eval_parser.parsed()) return eval_command(common, eval);
+  if (bench_parser.parsed()) return bench_command(common, bench);
+  throw UsageError("name a command: run, tokenize, eval or bench");
+}
+
+}  // namespace
+}  // namespace caravan
+
+int main(int argc, char** argv) {
+  using namespace caravan;
+  handle_signals();
+  try {
+    dispatch(argc, argv);
+    return 0;
+  } catch (const OutputClosed&) {
+    return 0;
+  } catch (const UsageError& error) {
+    report_error(fmt::format("{}\nAdd --help to see the options.", error.what()));
+    return kUsageStatus;
+  } catch (const std::bad_alloc&) {
+    report_error("out of memory; close other programs, or lower --context or --max-memory");
+  } catch (const std::exception& error) {
+    report_error(error.what());
+  }
+  return kFailureStatus;
+}
