@@ -81,6 +81,14 @@ std::string decode_text(std::string bytes, std::string_view source) {
   return bytes;
 }
 
+std::string to_lower(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) {
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+  }
+  return lower;
+}
+
 std::string printable(std::string_view bytes, size_t limit) {
   std::string shown;
   while (!bytes.empty() && shown.size() < limit) {

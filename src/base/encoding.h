@@ -9,6 +9,9 @@ namespace caravan {
 // Text as editors save it, as valid UTF-8 with no byte-order mark. Line ends are kept. `source` names it in errors.
 std::string decode_text(std::string bytes, std::string_view source);
 
+// Changes ASCII letters alone.
+std::string to_lower(std::string_view text);
+
 // Untrusted bytes made fit for a message: cut to about `limit`, with control codes and invalid UTF-8 escaped.
 std::string printable(std::string_view bytes, size_t limit = 120);
 

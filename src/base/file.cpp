@@ -81,6 +81,17 @@ std::string read_text_file(const Path& path, uint64_t limit) {
   return decode_text(read_file(path, limit), path.string());
 }
 
+bool is_present(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored);
+}
+
+std::optional<uint64_t> size_of(const Path& path) {
+  std::error_code error;
+  const uint64_t size = std::filesystem::file_size(path, error);
+  return error ? std::nullopt : std::optional(size);
+}
+
 bool stays_inside(std::string_view name) {
   if (std::any_of(name.begin(), name.end(), [](unsigned char byte) { return byte < ' ' || byte == '\\'; }))
     return false;

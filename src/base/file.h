@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -33,6 +34,10 @@ class File {
 std::string read_file(const Path& path, uint64_t limit);
 // The same as valid UTF-8: a byte-order mark is dropped and UTF-16 is converted.
 std::string read_text_file(const Path& path, uint64_t limit);
+
+// Both follow links and never throw. The size is empty for anything but a regular file.
+bool is_present(const Path& path);
+std::optional<uint64_t> size_of(const Path& path);
 
 // Whether `name`, which came from a file or a server, is a plain relative path that cannot leave its folder.
 bool stays_inside(std::string_view name);

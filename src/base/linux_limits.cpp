@@ -13,8 +13,7 @@ namespace {
 
 // Most of these files exist only under one cgroup version or controller.
 std::string read_if_present(const Path& path) {
-  std::error_code ignored;
-  if (!std::filesystem::exists(path, ignored)) return {};
+  if (!is_present(path)) return {};
   try {
     return read_file(path, 16 << 20);
   } catch (const Error&) {

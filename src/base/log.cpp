@@ -1,7 +1,11 @@
 #include "base/log.h"
 
+#include <sys/ioctl.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <cstdio>
+#include <cstdlib>
 
 namespace caravan {
 namespace {
@@ -16,6 +20,13 @@ Verbosity verbosity() { return current_verbosity; }
 
 void log_line(Verbosity level, std::string_view line) {
   if (verbosity() >= level) fmt::print(stderr, "{}\n", line);
+}
+
+int log_columns() {
+  winsize window{};
+  const char* kind = std::getenv("TERM");
+  if (ioctl(STDERR_FILENO, TIOCGWINSZ, &window) != 0 || (kind != nullptr && std::string_view(kind) == "dumb")) return 0;
+  return window.ws_col > 0 ? window.ws_col : 80;
 }
 
 }  // namespace caravan

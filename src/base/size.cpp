@@ -1,7 +1,6 @@
 #include "base/size.h"
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 #include <optional>
 
@@ -12,8 +11,7 @@ namespace caravan {
 namespace {
 
 std::optional<double> unit_bytes(std::string_view text) {
-  std::string unit(text.substr(std::min(text.find_first_not_of(' '), text.size())));
-  for (char& letter : unit) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  std::string unit = to_lower(text.substr(std::min(text.find_first_not_of(' '), text.size())));
   if (unit.empty() || unit == "b") return 1;
   const size_t step = std::string_view("kmgt").find(unit[0]);
   if (step == std::string_view::npos) return std::nullopt;

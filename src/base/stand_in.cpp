@@ -1,8 +1,8 @@
 #include "base/stand_in.h"
 
 #include <algorithm>
-#include <cctype>
 
+#include "base/encoding.h"
 #include "base/error.h"
 
 namespace caravan {
@@ -11,8 +11,7 @@ void refuse_stand_in(const Path& path, std::string_view start) {
   if (start.empty()) fail("{} is empty; download it again", path.string());
 
   start.remove_prefix(std::min(start.find_first_not_of(" \t\r\n\xef\xbb\xbf"), start.size()));
-  std::string text(start.substr(0, 64));
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string text = to_lower(start.substr(0, 64));
 
   if (text.starts_with("version https://git-lfs")) {
     fail("{} is a Git LFS pointer, not the file itself; install Git LFS and run `git lfs pull` in its folder",

@@ -161,8 +161,7 @@ std::optional<SplitName> split_name(const Path& path, const Metadata& metadata) 
 
 Path part_path(const Path& given, const SplitName& split, int number) {
   Path path = given.parent_path() / split.part(number);
-  std::error_code ignored;
-  if (!std::filesystem::exists(path, ignored)) {
+  if (!is_present(path)) {
     fail("part {} of {} is missing: {}; download it into the same folder", number, split.count, path.string());
   }
   return path;
