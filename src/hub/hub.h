@@ -18,6 +18,7 @@ struct HubModel {
 // Whether `name` has the form org/repo or org/repo:TYPE.
 bool is_hub_name(std::string_view name);
 // Makes no connection if the cache holds the whole model, or all but its weights when those are not needed.
+// A GGUF file holds its own tokenizer, so without `needs_weights` it is fetched at once.
 HubModel find_on_hub(std::string_view name, bool needs_weights);
 
 }  // namespace caravan

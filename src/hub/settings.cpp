@@ -1,0 +1,70 @@
+#include "hub/settings.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <initializer_list>
+
+#include "base/encoding.h"
+#include "base/error.h"
+
+namespace caravan {
+namespace {
+
+// The value of the first of `names` that is set and not empty.
+std::string variable(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    const char* value = std::getenv(name);
+    if (value != nullptr && *value != '\0') return value;
+  }
+  return {};
+}
+
+// Python's tools expand a leading ~ that no shell saw, as in a Dockerfile or an .env file.
+Path path_or(const std::string& value, const Path& fallback) {
+  if (value.empty()) return fallback;
+  return value.starts_with("~/") ? variable({"HOME"}) + value.substr(1) : value;
+}
+
+int timeout_seconds(const char* name, int fallback) {
+  const std::string value = variable({name});
+  if (value.empty()) return fallback;
+  char* end = nullptr;
+  const double seconds = std::strtod(value.c_str(), &end);
+  if (*end != '\0' || !(seconds > 0)) fail("{} is '{}'; set it to a number of seconds", name, printable(value));
+  // libcurl counts milliseconds in an int, and people set these to decades.
+  return static_cast<int>(std::clamp(seconds, 1.0, 24.0 * 3600));
+}
+
+bool is_switched_on(const char* name) {
+  const std::string value = to_lower(variable({name}));
+  return value == "1" || value == "on" || value == "yes" || value == "true";
+}
+
+}  // namespace
+
+HubSettings HubSettings::from_environment() {
+  const Path user_cache = path_or(variable({"XDG_CACHE_HOME"}), Path(variable({"HOME"})) / ".cache");
+  const Path home = path_or(variable({"HF_HOME"}), user_cache / "huggingface");
+  HubSettings settings{
+      .endpoint = variable({"HF_ENDPOINT"}),
+      .cache = path_or(variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}), home / "hub"),
+      .token_file = path_or(variable({"HF_TOKEN_PATH"}), home / "token"),
+      .certificates = variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}),
+      .offline = is_switched_on("HF_HUB_OFFLINE"),
+      .reply_timeout_s = timeout_seconds("HF_HUB_ETAG_TIMEOUT", 15),
+      .stall_timeout_s = timeout_seconds("HF_HUB_DOWNLOAD_TIMEOUT", 30),
+  };
+  while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
+  if (settings.endpoint.empty()) settings.endpoint = "https://huggingface.co";
+  return settings;
+}
+
+std::string HubSettings::token() const {
+  std::string value = variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
+  if (value.empty() && is_present(token_file)) value = read_text_file(token_file, 1 << 16);
+  // A line break would also end the header that carries it.
+  std::erase_if(value, [](unsigned char byte) { return byte <= ' '; });
+  return value;
+}
+
+}  // namespace caravan
