@@ -1,0 +1,138 @@
+#include "text/bpe.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <functional>
+#include <utility>
+
+#include "base/encoding.h"
+#include "base/error.h"
+#include "text/spelling.h"
+#include "text/unicode.h"
+
+namespace caravan {
+
+Bpe::Bpe(Vocabulary vocabulary, BpeOptions options)
+    : vocabulary_(std::move(vocabulary)),
+      options_(options),
+      ranks_(vocabulary_.size(), kNone),
+      withheld_(vocabulary_.size()) {}
+
+void Bpe::add_merge(std::string_view left, std::string_view right) {
+  const std::optional<Token> id = vocabulary_.find(joined_.assign(left).append(right));
+  if (!id)
+    fail("the merge of '{}' and '{}' makes a token that is not in the vocabulary", printable(left), printable(right));
+  merges_.push_back({static_cast<uint32_t>(left.size()), ranks_[*id]});
+  ranks_[*id] = static_cast<uint32_t>(merges_.size() - 1);
+}
+
+void Bpe::add_merge(std::string_view pair) {
+  const size_t space = pair.find(' ', 1);
+  if (space == std::string_view::npos)
+    fail("the merge '{}' is not two tokens with a space between them", printable(pair));
+  add_merge(pair.substr(0, space), pair.substr(space + 1));
+}
+
+void Bpe::rank_by_score(std::span<const double> scores) {
+  if (scores.size() != ranks_.size()) fail("there are {} scores for {} tokens", scores.size(), ranks_.size());
+  if (std::any_of(scores.begin(), scores.end(), [](double score) { return std::isnan(score); })) {
+    fail("a token's score is not a number");
+  }
+  // Equal scores share a rank, so that the leftmost pair goes first.
+  std::vector<double> sorted(scores.begin(), scores.end());
+  std::sort(sorted.begin(), sorted.end(), std::greater<>());
+  for (size_t id = 0; id < scores.size(); ++id) {
+    ranks_[id] = std::lower_bound(sorted.begin(), sorted.end(), scores[id], std::greater<>()) - sorted.begin();
+  }
+}
+
+void Bpe::withhold(Token id) {
+  if (id < vocabulary_.size()) withheld_[id] = true;
+}
+
+uint32_t Bpe::rank(Token id, uint32_t left_size) const {
+  if (withheld_[id]) return kNone;
+  uint32_t found = ranks_[id];
+  if (merges_.empty()) return found;
+  while (found != kNone && merges_[found].left_size != left_size) found = merges_[found].next;
+  return found;
+}
+
+void Bpe::seed(std::string_view word, Scratch& scratch) const {
+  scratch.spelled.clear();
+  scratch.symbols.clear();
+  const auto add = [&](Token id) {
+    const auto index = static_cast<uint32_t>(scratch.symbols.size());
+    scratch.symbols.push_back({static_cast<uint32_t>(scratch.spelled.size()),
+                               static_cast<uint32_t>(vocabulary_[id].size()), index - 1, index + 1, id});
+    scratch.spelled += vocabulary_[id];
+  };
+  const auto add_bytes = [&](std::string_view character) {
+    std::array<Token, 4> ids{};
+    for (size_t i = 0; i < character.size(); ++i) {
+      const std::optional<Token> id = vocabulary_.find(fallback_spelling(character[i]));
+      if (!id) return false;
+      ids[i] = *id;
+    }
+    std::for_each_n(ids.begin(), character.size(), add);
+    return true;
+  };
+
+  bool after_unknown = false;
+  while (!word.empty()) {
+    const std::string_view character = word.substr(0, unicode::first_character(word).size);
+    word.remove_prefix(character.size());
+    const std::optional<Token> id = vocabulary_.find(character);
+    if (id) add(*id);
+    const bool known = id || (options_.byte_fallback && add_bytes(character));
+    if (!known && options_.unknown && !(options_.fuse_unknown && after_unknown)) add(*options_.unknown);
+    after_unknown = !known;
+  }
+}
+
+bool Bpe::later(const Scratch::Candidate& a, const Scratch::Candidate& b) {
+  return a.rank != b.rank ? a.rank > b.rank : a.left > b.left;
+}
+
+void Bpe::propose(uint32_t left, Scratch& scratch) const {
+  const Scratch::Symbol& symbol = scratch.symbols[left];
+  if (symbol.next == scratch.symbols.size()) return;
+  const uint32_t size = symbol.size + scratch.symbols[symbol.next].size;
+  const std::optional<Token> id = vocabulary_.find(std::string_view(scratch.spelled).substr(symbol.begin, size));
+  const uint32_t found = id ? rank(*id, symbol.size) : kNone;
+  if (!id || found == kNone) return;
+  scratch.queue.push_back({found, left, size, *id});
+  std::push_heap(scratch.queue.begin(), scratch.queue.end(), later);
+}
+
+void Bpe::encode(std::string_view word, Scratch& scratch, std::vector<Token>& out) const {
+  if (options_.ignore_merges) {
+    if (const std::optional<Token> id = vocabulary_.find(word); id && !withheld_[*id]) {
+      out.push_back(*id);
+      return;
+    }
+  }
+  seed(word, scratch);
+  auto& symbols = scratch.symbols;
+  const auto count = static_cast<uint32_t>(symbols.size());
+  for (uint32_t left = 0; left < count; ++left) propose(left, scratch);
+
+  while (!scratch.queue.empty()) {
+    std::pop_heap(scratch.queue.begin(), scratch.queue.end(), later);
+    const Scratch::Candidate best = scratch.queue.back();
+    scratch.queue.pop_back();
+    Scratch::Symbol& left = symbols[best.left];
+    if (left.size == 0 || left.next == count || left.size + symbols[left.next].size != best.size) continue;
+
+    Scratch::Symbol& right = symbols[left.next];
+    left = {left.begin, best.size, left.previous, right.next, best.id};
+    right.size = 0;
+    if (left.next < count) symbols[left.next].previous = best.left;
+    if (best.left > 0) propose(left.previous, scratch);
+    propose(best.left, scratch);
+  }
+  for (uint32_t at = 0; at < count; at = symbols[at].next) out.push_back(symbols[at].id);
+}
+
+}  // namespace caravan

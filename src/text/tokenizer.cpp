@@ -1,0 +1,154 @@
+#include "text/tokenizer.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "text/tokenizer_parts.h"
+#include "text/unicode.h"
+
+namespace caravan {
+namespace {
+
+constexpr size_t kMaxTextBytes = size_t{64} << 20;
+
+// Many models name only the token that ends a document, and would run on past the end of their turn.
+constexpr std::array<std::string_view, 13> kWellKnownEnds = {
+    "<|eot_id|>",    "<|eom_id|>", "<|eot|>",    "<|im_end|>", "<|end|>",       "<|END_OF_TURN_TOKEN|>", "<EOT>",
+    "<end_of_turn>", "<turn|>",    "<|return|>", "<|call|>",   "<|endoftext|>", "<|end_of_text|>"};
+
+int token_count(const TokenizerSpec& spec) {
+  int count = spec.bpe.vocabulary().size();
+  for (const AddedToken& token : spec.added) count = std::max(count, token.id + 1);
+  return count;
+}
+
+StringList decode_each_token(const TokenizerSpec& spec) {
+  const Vocabulary& vocabulary = spec.bpe.vocabulary();
+  std::vector<const AddedToken*> added(token_count(spec));
+  for (const AddedToken& token : spec.added) added[token.id] = &token;
+
+  StringList pieces;
+  std::string piece;
+  for (Token id = 0; id < static_cast<Token>(added.size()); ++id) {
+    const AddedToken* token = added[id];
+    const std::string_view spelling = id < vocabulary.size() ? vocabulary[id] : "";
+    piece = token != nullptr ? std::string_view(token->content) : spelling;
+    if (token != nullptr && token->normalized) {
+      // It stands for the text that it matches, which may start with a space marker.
+      Passage matched{piece, std::vector<bool>(piece.size())};
+      normalize(spec.pipeline.normalizers, matched);
+      piece = matched.text;
+    }
+    if (!piece.empty() && (token == nullptr || !spec.added_are_plain)) {
+      for (const Decoder::Step& step : spec.pipeline.decoder.steps) step(piece);
+    }
+    // An added "café" only looks like byte-level spelling.
+    if (token != nullptr && spelling.empty() && unicode::valid_prefix(piece) < piece.size()) piece = token->content;
+    pieces.push_back(piece);
+  }
+  pieces.shrink_to_fit();
+  return pieces;
+}
+
+SpecialTokens gather_special_tokens(const TokenizerSpec& spec) {
+  const int count = token_count(spec);
+  const auto checked = [count](std::optional<int64_t> id) -> std::optional<Token> {
+    if (!id) return std::nullopt;
+    if (*id >= 0 && *id < count) return static_cast<Token>(*id);
+    // Files write -1, or its unsigned form, for "none".
+    log_detail("The model names special token {}, which is not among its {} tokens.", *id, count);
+    return std::nullopt;
+  };
+  SpecialTokens special{checked(spec.bos), checked(spec.eos)};
+  special.add_bos = spec.add_bos && special.bos.has_value();
+
+  if (special.eos) special.end.push_back(*special.eos);
+  for (const int64_t id : spec.end) {
+    if (const std::optional<Token> token = checked(id)) special.end.push_back(*token);
+  }
+  // Where <|return|> ends a reply, <|end|> only ends one of its messages.
+  const bool has_return = std::any_of(spec.added.begin(), spec.added.end(),
+                                      [](const auto& token) { return token.content == "<|return|>"; });
+  for (const AddedToken& token : spec.added) {
+    const bool known = std::find(kWellKnownEnds.begin(), kWellKnownEnds.end(), token.content) != kWellKnownEnds.end();
+    if (known && !(has_return && token.content == "<|end|>")) special.end.push_back(token.id);
+  }
+  std::sort(special.end.begin(), special.end.end());
+  special.end.erase(std::unique(special.end.begin(), special.end.end()), special.end.end());
+  return special;
+}
+
+Passage to_passage(const MarkedText& marked) {
+  Passage passage{marked.text, std::vector<bool>(marked.text.size()), true};
+  for (const ByteRange range : marked.supplied) {
+    for (size_t at = range.begin; at < std::min(range.end, marked.text.size()); ++at) passage.supplied[at] = true;
+  }
+  return passage;
+}
+
+}  // namespace
+
+Tokenizer::Parts::Parts(TokenizerSpec spec)
+    : original_tokens(spec.added, false, spec.pipeline.normalizers),
+      normalized_tokens(spec.added, true, spec.pipeline.normalizers),
+      pieces(decode_each_token(spec)),
+      control(pieces.size()),
+      special(gather_special_tokens(spec)),
+      bpe(std::move(spec.bpe)),
+      pipeline(std::move(spec.pipeline)) {
+  for (const AddedToken& token : spec.added) {
+    control[token.id] = token.special;
+    if (is_structure(token)) bpe.withhold(token.id);
+  }
+}
+
+Tokenizer::Tokenizer(std::shared_ptr<const Parts> parts) : parts_(std::move(parts)) {}
+
+std::vector<Token> Tokenizer::encode(const MarkedText& text) const {
+  if (text.text.size() > kMaxTextBytes) {
+    fail("the text has {} bytes and the tokenizer takes {} MiB at most; send it in parts", text.text.size(),
+         kMaxTextBytes >> 20);
+  }
+  std::vector<Token> ids;
+  Bpe::Scratch scratch;
+  const std::function<void(Token)> add_token = [&](Token id) { ids.push_back(id); };
+  const WordSink add_word = [&](Word word) { parts_->bpe.encode(word.text, scratch, ids); };
+
+  const Passage whole = to_passage(text);
+  parts_->original_tokens.split(whole, add_token, [&](ByteRange original) {
+    Passage passage = whole.slice(original);
+    normalize(parts_->pipeline.normalizers, passage);
+    parts_->normalized_tokens.split(passage, add_token, [&](ByteRange range) {
+      const Word word{std::string_view(passage.text).substr(range.begin, range.end - range.begin),
+                      passage.at_start && range.begin == 0};
+      pre_tokenize(parts_->pipeline.pre_tokenizers, word, add_word);
+    });
+  });
+  return ids;
+}
+
+std::string Tokenizer::decode(std::span<const Token> ids) const {
+  const LeadingSpace leading_space = parts_->pipeline.decoder.leading_space;
+  std::string text;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    text += piece(ids[i]);
+    if (i == 0 && leading_space == LeadingSpace::dropped_from_first_token) std::erase(text, ' ');
+  }
+  if (leading_space == LeadingSpace::one_dropped && text.starts_with(' ')) text.erase(0, 1);
+  return text;
+}
+
+std::string_view Tokenizer::piece(Token id) const { return id >= 0 && id < size() ? parts_->pieces[id] : ""; }
+
+bool Tokenizer::strips_leading_space() const { return parts_->pipeline.decoder.leading_space != LeadingSpace::kept; }
+
+bool Tokenizer::is_control(Token id) const { return id >= 0 && id < size() && parts_->control[id]; }
+
+int Tokenizer::size() const { return static_cast<int>(parts_->pieces.size()); }
+
+const SpecialTokens& Tokenizer::special() const { return parts_->special; }
+
+}  // namespace caravan

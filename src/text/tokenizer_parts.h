@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "text/added_tokens.h"
+#include "text/bpe.h"
+#include "text/decoder.h"
+#include "text/normalizer.h"
+#include "text/pre_tokenizer.h"
+#include "text/tokenizer.h"
+#include "text/vocabulary.h"
+
+namespace caravan {
+
+// The stages on either side of byte-pair encoding.
+struct TextPipeline {
+  std::vector<Normalizer> normalizers;
+  std::vector<PreTokenizer> pre_tokenizers;
+  Decoder decoder;
+};
+
+// What a model's files declare, in the same form whichever files they are.
+struct TokenizerSpec {
+  Bpe bpe;
+  TextPipeline pipeline;
+  std::vector<AddedToken> added;  // ids may lie beyond the vocabulary of `bpe`
+  // Whether added tokens are written as plain text even where the vocabulary's other tokens are not.
+  bool added_are_plain = false;
+  std::optional<int64_t> bos;
+  std::optional<int64_t> eos;
+  bool add_bos = false;
+  std::vector<int64_t> end;
+};
+
+struct Tokenizer::Parts {
+  explicit Parts(TokenizerSpec spec);
+
+  AddedTokenMatcher original_tokens;
+  AddedTokenMatcher normalized_tokens;
+  StringList pieces;
+  std::vector<bool> control;
+  SpecialTokens special;
+  Bpe bpe;
+  TextPipeline pipeline;
+};
+
+}  // namespace caravan
