@@ -1,0 +1,175 @@
+#include "text/chat_template.h"
+
+#include <algorithm>
+
+#include "text/chat_template_messages.h"
+#include "text/chat_template_source.h"
+#include "text/jinja/builtins.h"
+#include "text/jinja/from_json.h"
+#include "text/jinja/operators.h"
+#include "text/jinja/template.h"
+
+namespace caravan {
+namespace {
+
+using conversation::Messages;
+using jinja::Value;
+
+constexpr std::string_view kAdvice = "Another template can be given with --chat-template FILE.";
+
+// One of a model's templates. A syntax error waits for the first render, since raw completion needs no template.
+struct Program {
+  explicit Program(const std::string& source)
+      : knows_developer(source.find("'developer'") != std::string::npos ||
+                        source.find("\"developer\"") != std::string::npos) {
+    try {
+      parsed.emplace(source);
+    } catch (const Error& error) {
+      problem = error.what();
+    }
+  }
+
+  std::optional<jinja::Template> parsed;
+  std::string problem;
+  bool knows_developer;
+};
+
+// Renders a conversation as it is if the template takes it, and otherwise in the nearest form that the template does.
+class Fitter {
+ public:
+  Fitter(const jinja::Template& program, const jinja::Dict& variables) : program_(program), variables_(variables) {}
+
+  MarkedText render(const Messages& messages) {
+    // A copy with a tag after each system message's text shows whether the template prints that text.
+    Messages tagged = messages;
+    for (Value& message : tagged) {
+      if (conversation::holds_instructions(message)) message = conversation::with_text_appended(message, tag(tags_++));
+    }
+    using namespace conversation;
+    for (const Rewrite roles : {unchanged, with_developer_as_system}) {
+      for (const Rewrite system : {unchanged, with_one_system_message, without_system_messages}) {
+        // A developer message is tried as a system message before it is folded.
+        if (roles == unchanged && system != unchanged) continue;
+        for (const Rewrite arguments : {unchanged, with_object_arguments, with_string_arguments}) {
+          for (const Rewrite content : {unchanged, with_string_content}) {
+            const auto rewrite = [&](const Messages& form) { return content(arguments(system(roles(form)))); };
+            if (std::optional<MarkedText> prompt = attempt(rewrite, messages, tagged)) return std::move(*prompt);
+          }
+        }
+      }
+    }
+    throw Error(problem_);
+  }
+
+ private:
+  using Rewrite = Messages (*)(const Messages&);
+
+  static Messages unchanged(const Messages& messages) { return messages; }
+
+  // Digits alone, which survive escaping and changes of case.
+  static std::string tag(int index) { return fmt::format("7305918264{:07}", index); }
+
+  MarkedText run(const Value& messages) const {
+    const auto variables = variables_.copy();
+    variables->set("messages", messages);
+    return program_.render(*variables, now_);
+  }
+
+  bool keeps_instructions(const Messages& tagged) const {
+    std::string text;
+    try {
+      text = run(Value::list(tagged)).text;
+    } catch (const Error&) {
+      return true;  // only the tags differ, so the template does read that text
+    }
+    for (int i = 0; i < tags_; ++i) {
+      if (text.find(tag(i)) == std::string::npos) return false;
+    }
+    return true;
+  }
+
+  std::optional<MarkedText> attempt(const std::function<Messages(const Messages&)>& rewrite, const Messages& messages,
+                                    const Messages& tagged) {
+    Value form;
+    try {
+      form = Value::list(rewrite(messages));
+    } catch (const Error& error) {
+      if (problem_.find(error.what()) == std::string::npos) problem_ += fmt::format(" Also, {}", error.what());
+      return std::nullopt;
+    }
+    if (std::any_of(tried_.begin(), tried_.end(), [&](const Value& old) { return equal(old, form); })) {
+      return std::nullopt;
+    }
+    tried_.push_back(form);
+    try {
+      MarkedText prompt = run(form);
+      if (tags_ == 0 || keeps_instructions(rewrite(tagged))) return prompt;
+      problem_ = fmt::format("the chat template has no place for the system message; leave it out. {}", kAdvice);
+    } catch (const jinja::LimitError& error) {
+      fail("the chat template passed a limit: {}. {}", error.what(), kAdvice);
+    } catch (const jinja::Refusal& error) {
+      problem_ = fmt::format("the chat template refuses this conversation: {}", error.what());
+    } catch (const Error& error) {
+      problem_ = fmt::format("the chat template failed at {}. {}", error.what(), kAdvice);
+    }
+    return std::nullopt;
+  }
+
+  const jinja::Template& program_;
+  const jinja::Dict& variables_;
+  std::time_t now_ = std::time(nullptr);
+  int tags_ = 0;
+  std::vector<Value> tried_;
+  std::string problem_;  // with the last form tried, which is past the faults that rewriting mends
+};
+
+}  // namespace
+
+struct ChatTemplate::Parts {
+  static std::optional<ChatTemplate> load(const ChatTemplateSource& source) {
+    if (source.templates.empty()) return std::nullopt;
+    auto parts = std::make_shared<Parts>();
+    for (const auto& [name, text] : source.templates) {
+      if (name == "default") parts->standard.emplace(text);
+      if (name == "tool_use") parts->tool_use.emplace(text);
+    }
+    for (const auto& [name, text] : source.tokens) parts->tokens->set(name, Value::own(text));
+    return ChatTemplate(std::move(parts));
+  }
+
+  std::optional<Program> standard;
+  std::optional<Program> tool_use;
+  std::shared_ptr<jinja::Dict> tokens = jinja::Dict::make();
+};
+
+ChatTemplate::ChatTemplate(std::shared_ptr<const Parts> parts) : parts_(std::move(parts)) {}
+
+std::optional<ChatTemplate> ChatTemplate::from_folder(const Path& folder,
+                                                      const std::optional<std::string>& replacement) {
+  return Parts::load(ChatTemplateSource::from_folder(folder, replacement));
+}
+
+std::optional<ChatTemplate> ChatTemplate::from_gguf(const Metadata& metadata,
+                                                    const std::optional<std::string>& replacement) {
+  return Parts::load(ChatTemplateSource::from_gguf(metadata, replacement));
+}
+
+MarkedText ChatTemplate::render(const Json& messages, const Json& tools) const {
+  Messages prepared = conversation::prepare(jinja::from_json(messages));
+  const Value tool_list = jinja::from_json(tools);
+  conversation::check_tools(tool_list);
+
+  const bool for_tools = parts_->tool_use && !tool_list.is(jinja::Kind::kNone);
+  const std::optional<Program>& program = for_tools ? parts_->tool_use : parts_->standard;
+  if (!program) fail("none of the model's chat templates is named \"default\". {}", kAdvice);
+  if (!program->parsed) fail("the chat template cannot be read: {}. {}", program->problem, kAdvice);
+  if (!program->knows_developer) prepared = conversation::with_developer_as_system(prepared);
+
+  const auto variables = parts_->tokens->copy();
+  variables->set("tools", tool_list);
+  variables->set("documents", Value());
+  variables->set("add_generation_prompt", Value::boolean(true));
+  return Fitter(*program->parsed, *variables).render(prepared);
+}
+
+}  // namespace caravan
