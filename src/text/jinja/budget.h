@@ -11,7 +11,7 @@ constexpr size_t kMaxSourceBytes = size_t{1} << 20;
 // Together the depths keep parsing and rendering within a 512 KiB stack.
 constexpr int kMaxSyntaxDepth = 100;
 constexpr int kMaxExpressionHeight = 300;
-constexpr int kMaxRenderDepth = 500;
+constexpr int kMaxRenderDepth = 400;
 constexpr int kMaxValueDepth = 300;
 
 // What one render may use.

@@ -88,6 +88,7 @@ class Evaluator {
 
   Flow run_for(const Statement& node, const ScopePtr& scope, TextBuilder& out) {
     const auto condition = [&](const Value& item) {
+      const Descent descent = descend();
       const ScopePtr inner = open_scope(scope.get());
       assign(*node.target, item, *inner);
       return evaluate(*node.condition, *inner).truthy();
@@ -146,6 +147,7 @@ class Evaluator {
 
   Value make_macro(const Statement& node, const ScopePtr& scope) {
     return Value::function([this, &node, home = std::weak_ptr(scope)](Arguments& arguments) {
+      const Descent descent = descend();
       const ScopePtr parent = home.lock();
       if (!parent) fail("calling '{}' after the block that defined it has ended is not supported", node.name);
       const ScopePtr inner = open_scope(parent.get());
