@@ -2,15 +2,19 @@
 
 #include <cstdint>
 #include <functional>
-#include <memory>
+#include <list>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "base/token.h"
+#include "engine/kv_store.h"
 #include "engine/sampler.h"
 
 namespace caravan {
+
+class Executor;
+struct ModelSpec;
 
 struct Generation {
   std::vector<Token> prompt;
@@ -33,21 +37,49 @@ struct Sampled {
 // Ids in, ids out. Sequences run together and share the KV pages of common prefixes, also with finished sequences.
 class Engine {
  public:
+  // `executor` must outlive the engine.
+  Engine(Executor& executor, const ModelSpec& spec, const Capacity& capacity);
+
   // Throws if the prompt is empty, holds an unknown id or leaves no room in the context.
   SequenceId start(Generation generation);
-  // Runs one batch. A step that only reads part of a prompt returns nothing.
+  // Runs one batch. A step that only reads part of a prompt returns nothing. One that throws ends every sequence.
   std::vector<Sampled> step();
   // Ends a sequence early; what it computed stays cached. Does nothing if it has already ended.
   void stop(SequenceId sequence);
-  bool idle() const;
+  bool idle() const { return running_.empty(); }
   // Forgets finished sequences, so that later prompts are computed in full.
-  void clear_cache();
+  void clear_cache() { store_.forget_finished(); }
 
   // Calls `visit` with the logits after each of `tokens`, in order. Only when idle.
   void score(std::span<const Token> tokens, const std::function<void(std::span<const float>)>& visit);
 
-  int context() const;
-  int vocabulary() const;
+  int context() const { return capacity_.context; }
+  int vocabulary() const { return vocabulary_; }
+
+ private:
+  struct Sequence {
+    SequenceId id = 0;
+    History history;
+    Sampling sampling;
+    std::vector<Token> end_tokens;
+    size_t most_tokens = 0;
+    std::optional<int> reused_tokens;  // set when it first gets pages
+  };
+  using Sequences = std::list<Sequence>;
+
+  void check_ids(std::span<const Token> tokens) const;
+  std::vector<Sequences::iterator> schedule(Batch& batch);
+  bool admit(Sequences::iterator sequence);
+  bool make_room(Sequences::iterator sequence, int rows, Batch& batch);
+  Sampled sample_next(Sequences::iterator sequence, std::span<float> logits);
+  void retire(Sequences::iterator sequence);
+
+  Executor& executor_;
+  const Capacity capacity_;
+  const int vocabulary_;
+  KvStore store_;
+  Sequences running_;  // oldest first
+  SequenceId next_id_ = 1;
 };
 
 }  // namespace caravan

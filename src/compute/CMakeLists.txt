@@ -1,0 +1,1 @@
+caravan_library(compute USES quant)

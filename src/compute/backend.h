@@ -1,0 +1,111 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "base/token.h"
+#include "compute/cache_shape.h"
+#include "quant/types.h"
+
+namespace caravan {
+
+// Floats in a back end's memory. Operations see them as dense rows, one for each token.
+class Buffer {
+ public:
+  virtual ~Buffer() = default;
+};
+
+struct MatrixShape {
+  WeightType type = WeightType::f32;
+  int rows = 0;  // outputs
+  int columns = 0;
+};
+
+// Weights, in whatever layout their back end likes.
+class Matrix {
+ public:
+  explicit Matrix(const MatrixShape& matrix_shape) : shape(matrix_shape) {}
+  virtual ~Matrix() = default;
+
+  const MatrixShape shape;
+};
+
+// One layer's pages of keys and values.
+class Cache {
+ public:
+  virtual ~Cache() = default;
+};
+
+// Fills `out` with whole rows in the file's layout. Called from several threads.
+using RowReader = std::function<void(int first_row, std::span<std::byte> out)>;
+
+// The rows that a matrix multiplies; RMS-normalised first if there is a `norm`.
+struct Input {
+  const Buffer* values = nullptr;
+  int rows = 0;
+  const Buffer* norm = nullptr;
+  float epsilon = 0;
+};
+
+struct Linear {
+  const Matrix* matrix = nullptr;
+  const Buffer* bias = nullptr;
+};
+
+struct Projection {
+  Linear weights;
+  Buffer* out = nullptr;
+};
+
+// Consecutive tokens of one sequence.
+struct Run {
+  int first_row = 0;
+  int rows = 0;
+  int first_position = 0;
+  std::span<const int32_t> pages;  // indexed by position / kPageTokens
+};
+
+// Query head h reads KV head (h + group_offset) / group. The offset is not 0 on a rank that starts inside a group.
+struct AttentionShape {
+  int heads = 0;
+  int group = 1;
+  int group_offset = 0;
+  int window = 0;  // how many positions a token sees, itself included; 0 for all
+  float scale = 1;
+};
+
+// The operations of a forward pass. What a row gets never depends on the other rows, or on the thread count.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual std::unique_ptr<Buffer> make_buffer(size_t floats) = 0;
+  virtual std::unique_ptr<Matrix> make_matrix(const MatrixShape& shape, const RowReader& read) = 0;
+  virtual std::unique_ptr<Cache> make_cache(const CacheShape& shape, int pages) = 0;
+
+  virtual void write(Buffer& buffer, std::span<const float> values) = 0;
+  // Waits for earlier operations. The result is good until the next one.
+  virtual std::span<float> read(Buffer& buffer, size_t floats) = 0;
+
+  // Row i of `out` is row tokens[i] - first_token of the table, or zeros if the table lacks that row.
+  virtual void embed(const Matrix& table, Token first_token, std::span<const Token> tokens, Buffer& out) = 0;
+  virtual void project(const Input& input, std::span<const Projection> projections) = 0;
+  // out = down(silu(gate(input)) * up(input))
+  virtual void feed_forward(const Input& input, const Linear& gate, const Linear& up, const Matrix& down,
+                            Buffer& out) = 0;
+  // Turns neighbouring pairs in each head. A row of `turns` holds head_size / 2 pairs of cosine and sine.
+  virtual void rotate(Buffer& values, int rows, int heads, int head_size, const Buffer& turns) = 0;
+  virtual void store(Cache& cache, std::span<const Run> runs, const Buffer& keys, const Buffer& values) = 0;
+  virtual void attend(const Cache& cache, std::span<const Run> runs, const AttentionShape& shape, const Buffer& queries,
+                      Buffer& out) = 0;
+  virtual void copy_page(Cache& cache, int from, int to) = 0;
+  // sum += addend + bias
+  virtual void add(Buffer& sum, const Buffer& addend, const Buffer* bias, int rows, int width) = 0;
+  // Moves the given rows, which ascend, to the front.
+  virtual void keep_rows(Buffer& buffer, std::span<const int> rows, int width) = 0;
+};
+
+}  // namespace caravan

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "base/pages.h"
+#include "cpu/kernels.h"
+#include "cpu/paged_cache.h"
+#include "cpu/thread_pool.h"
+
+namespace caravan::cpu {
+
+// Writes the cache, and shares attention among threads. Spans of keys merge in order whichever thread took them.
+class Attention {
+ public:
+  Attention(const Kernels& kernels, ThreadPool& pool) : kernels_(kernels), pool_(pool), scratch_(pool.threads()) {}
+
+  static size_t scratch_bytes(int threads, int head_size);
+
+  void store(const PagedCache& cache, std::span<const Run> runs, const float* keys, const float* values);
+  void attend(const PagedCache& cache, std::span<const Run> runs, const AttentionShape& shape, const float* queries,
+              float* out);
+
+ private:
+  struct Call;
+  // Some tokens of one run, with all the query heads of one KV head. Its rows are [token][head].
+  struct Task {
+    const Run* run;
+    int kv_head;
+    int first_head;
+    int heads;
+    int first_token;
+    int tokens;
+    int first_span;
+    int spans;
+
+    int rows() const { return tokens * heads; }
+  };
+  // One span of one task, and where its result waits to be merged.
+  struct Piece {
+    int task;
+    int span;
+    size_t first_row;
+  };
+
+  void plan(const Call& call, std::span<const Run> runs);
+  SpanAttention prepare(const Call& call, const Task& task, int thread);
+  void attend_span(const Call& call, const Task& task, int span, SpanAttention& attention) const;
+  void finish(const Call& call, const Task& task, const Softmax* softmax, const float* sums) const;
+  bool attend_in_pieces(const Call& call);
+
+  const Kernels& kernels_;
+  ThreadPool& pool_;
+  std::vector<Pages> scratch_;  // one for each thread
+  std::vector<Task> tasks_;
+  std::vector<Piece> pieces_;
+  Pages piece_results_;
+};
+
+}  // namespace caravan::cpu

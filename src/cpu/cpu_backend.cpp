@@ -1,0 +1,141 @@
+#include "cpu/cpu_backend.h"
+
+#include <algorithm>
+#include <cassert>
+#include <cstring>
+#include <vector>
+
+#include "cpu/attention.h"
+#include "cpu/matmul.h"
+
+namespace caravan::cpu {
+namespace {
+
+// Fewer rows than this are not worth another thread's attention.
+constexpr int kRowGrain = 8;
+
+struct CpuBuffer final : Buffer {
+  explicit CpuBuffer(size_t floats) : memory(floats * sizeof(float)) {}
+  Pages memory;
+};
+
+float* floats_of(const Buffer* buffer) {
+  return buffer == nullptr ? nullptr : static_cast<const CpuBuffer*>(buffer)->memory.as<float>();
+}
+
+Matmul::Source source_of(const Input& input) {
+  return {floats_of(input.values), input.rows, floats_of(input.norm), input.epsilon};
+}
+
+Matmul::Target target_of(const Linear& weights, Buffer* out) {
+  return {static_cast<const PackedMatrix*>(weights.matrix), floats_of(weights.bias), floats_of(out)};
+}
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(const Kernels& kernels, int threads)
+      : kernels_(kernels), pool_(threads), matmul_(kernels, pool_), attention_(kernels, pool_) {}
+
+  std::unique_ptr<Buffer> make_buffer(size_t floats) override { return std::make_unique<CpuBuffer>(floats); }
+  std::unique_ptr<Matrix> make_matrix(const MatrixShape& shape, const RowReader& read) override {
+    return std::make_unique<PackedMatrix>(shape, read, pool_);
+  }
+  std::unique_ptr<Cache> make_cache(const CacheShape& shape, int pages) override {
+    return std::make_unique<PagedCache>(shape, pages);
+  }
+
+  void write(Buffer& buffer, std::span<const float> values) override {
+    std::ranges::copy(values, read(buffer, values.size()).begin());
+  }
+  std::span<float> read(Buffer& buffer, size_t floats) override {
+    assert(floats * sizeof(float) <= static_cast<CpuBuffer&>(buffer).memory.size());
+    return {floats_of(&buffer), floats};
+  }
+
+  void embed(const Matrix& table, Token first_token, std::span<const Token> tokens, Buffer& out) override {
+    const size_t width = table.shape.columns;
+    for_rows(static_cast<int>(tokens.size()), [&](size_t row) {
+      const std::span<float> values(floats_of(&out) + row * width, width);
+      const int index = tokens[row] - first_token;
+      if (index >= 0 && index < table.shape.rows) {
+        static_cast<const PackedMatrix&>(table).decode_row(index, values);
+      } else {
+        std::ranges::fill(values, 0.0F);
+      }
+    });
+  }
+
+  void project(const Input& input, std::span<const Projection> projections) override {
+    targets_.clear();
+    for (const Projection& projection : projections) targets_.push_back(target_of(projection.weights, projection.out));
+    matmul_.project(source_of(input), targets_);
+  }
+
+  void feed_forward(const Input& input, const Linear& gate, const Linear& up, const Matrix& down,
+                    Buffer& out) override {
+    matmul_.feed_forward(source_of(input), target_of(gate, nullptr), target_of(up, nullptr), target_of({&down}, &out));
+  }
+
+  void rotate(Buffer& values, int rows, int heads, int head_size, const Buffer& turns) override {
+    for_rows(rows, [&](size_t row) {
+      kernels_.rotate(floats_of(&values) + row * heads * head_size, floats_of(&turns) + row * head_size, heads,
+                      head_size);
+    });
+  }
+
+  void store(Cache& cache, std::span<const Run> runs, const Buffer& keys, const Buffer& values) override {
+    attention_.store(static_cast<PagedCache&>(cache), runs, floats_of(&keys), floats_of(&values));
+  }
+
+  void attend(const Cache& cache, std::span<const Run> runs, const AttentionShape& shape, const Buffer& queries,
+              Buffer& out) override {
+    attention_.attend(static_cast<const PagedCache&>(cache), runs, shape, floats_of(&queries), floats_of(&out));
+  }
+
+  void copy_page(Cache& cache, int from, int to) override { static_cast<PagedCache&>(cache).copy_page(from, to); }
+
+  void add(Buffer& sum, const Buffer& addend, const Buffer* bias, int rows, int width) override {
+    for_rows(rows, [&](size_t row) {
+      float* values = floats_of(&sum) + row * width;
+      kernels_.add(values, floats_of(&addend) + row * width, width);
+      if (bias != nullptr) kernels_.add(values, floats_of(bias), width);
+    });
+  }
+
+  void keep_rows(Buffer& buffer, std::span<const int> rows, int width) override {
+    float* values = floats_of(&buffer);
+    for (size_t to = 0; to < rows.size(); ++to) {
+      const size_t from = rows[to];
+      if (from != to) std::copy_n(values + from * width, width, values + to * width);
+    }
+  }
+
+ private:
+  template <class Work>
+  void for_rows(int rows, const Work& work) {
+    pool_.run(rows, kRowGrain, [&](int begin, int end, int /*thread*/) {
+      for (int row = begin; row < end; ++row) work(row);
+    });
+  }
+
+  const Kernels& kernels_;
+  ThreadPool pool_;
+  Matmul matmul_;
+  Attention attention_;
+  std::vector<Matmul::Target> targets_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(const Isa& isa, int threads) {
+  return std::make_unique<CpuBackend>(*isa.kernels, threads);
+}
+
+size_t scratch_bytes(const Workload& workload, int threads) {
+  return Matmul::scratch_bytes(threads, workload.rows, workload.width, workload.channels, workload.float_weights) +
+         Attention::scratch_bytes(threads, workload.head_size);
+}
+
+size_t matrix_bytes(const MatrixShape& shape) { return PackedMatrix::bytes(shape); }
+
+}  // namespace caravan::cpu

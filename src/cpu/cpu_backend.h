@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "compute/backend.h"
+#include "cpu/isa.h"
+
+namespace caravan::cpu {
+
+std::unique_ptr<Backend> make_backend(const Isa& isa, int threads);
+
+// What the planner needs to know about a back end's own memory.
+struct Workload {
+  int rows = 0;      // the most tokens in a batch
+  int width = 0;     // the widest input of a projection
+  int channels = 0;  // the widest middle of a feed-forward
+  int head_size = 0;
+  bool float_weights = false;
+};
+size_t scratch_bytes(const Workload& workload, int threads);
+size_t matrix_bytes(const MatrixShape& shape);
+
+}  // namespace caravan::cpu

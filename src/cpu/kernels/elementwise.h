@@ -1,0 +1,90 @@
+#pragma once
+
+#include "cpu/simd/simd.h"
+
+namespace caravan::cpu {
+namespace {
+
+constexpr float kLog2E = 1.44269504F;
+
+// 2^x for x up to 127, within 2e-7 of the result. Exactly 1 at 0, and exactly 0 from -127 down.
+CARAVAN_INLINE Floats power_of_two(Floats x) {
+  x = maximum(splat(-127.0F), x);
+  // The sum rounds x and leaves it in the low bits, already biased as an exponent.
+  constexpr float kRounder = 0x1.8p23F + 127;
+  const Floats whole = x + kRounder;
+  const Floats rest = x - (whole - kRounder);
+  Floats series = fma(splat(1.3264727e-3F), rest, splat(9.6715126e-3F));
+  series = fma(series, rest, splat(5.5507337e-2F));
+  series = fma(series, rest, splat(2.4022242e-1F));
+  series = fma(series, rest, splat(6.9314698e-1F));
+  series = fma(series, rest, splat(1.0F));
+  return series * as<Floats>(as<Words>(whole) << 23);
+}
+
+void gate(float* gates, const float* ups, int count) {
+  for (int index = 0; index < count; index += kLanes) {
+    const auto value = load<Floats>(gates + index);
+    const Floats silu = value / (1 + power_of_two(minimum(splat(126.0F), value * -kLog2E)));
+    store(gates + index, silu * load<Floats>(ups + index));
+  }
+}
+
+void normalize(const float* values, const float* weights, float epsilon, int count, float* out) {
+  constexpr int kChains = 4;
+  Floats squares[kChains] = {};
+  int index = 0;
+  for (; index + kChains * kLanes <= count; index += kChains * kLanes) {
+    CARAVAN_UNROLL for (int chain = 0; chain < kChains; ++chain) {
+      const auto value = load<Floats>(values + index + chain * kLanes);
+      squares[chain] = fma(value, value, squares[chain]);
+    }
+  }
+  float total = lane_sum((squares[0] + squares[1]) + (squares[2] + squares[3]));
+  for (; index < count; ++index) total += values[index] * values[index];
+
+  // An int8 activation cannot hold a NaN, but its scale can: a NaN here reaches every value, and so every scale.
+  const float factor = 1 / __builtin_sqrtf(total / static_cast<float>(count) + epsilon);
+  for (index = 0; index + kLanes <= count; index += kLanes) {
+    store(out + index, load<Floats>(values + index) * factor * load<Floats>(weights + index));
+  }
+  for (; index < count; ++index) out[index] = values[index] * factor * weights[index];
+}
+
+void rotate(float* values, const float* turns, int heads, int head_size) {
+  // A lane of 64 bits holds one pair, so shifts swap and copy its halves on any instruction set.
+  using Pairs = uint64_t __attribute__((vector_size(sizeof(Floats))));
+  for (int head = 0; head < heads; ++head, values += head_size) {
+    int index = 0;
+    for (; index + kLanes <= head_size; index += kLanes) {
+      const auto pairs = load<Pairs>(values + index);
+      const auto turn = load<Pairs>(turns + index);
+      const auto cosines = as<Floats>(turn << 32 | (turn & 0xFFFFFFFF));
+      const auto sines = as<Floats>((turn >> 32 << 32 | turn >> 32) ^ 0x80000000);
+      store(values + index, as<Floats>(pairs) * cosines + as<Floats>(pairs << 32 | pairs >> 32) * sines);
+    }
+    for (; index < head_size; index += 2) {
+      const float first = values[index];
+      const float second = values[index + 1];
+      values[index] = first * turns[index] - second * turns[index + 1];
+      values[index + 1] = second * turns[index] + first * turns[index + 1];
+    }
+  }
+}
+
+void add(float* sum, const float* addend, int count) {
+  int index = 0;
+  for (; index + kLanes <= count; index += kLanes) {
+    store(sum + index, load<Floats>(sum + index) + load<Floats>(addend + index));
+  }
+  for (; index < count; ++index) sum[index] += addend[index];
+}
+
+void scale(const float* values, float factor, int count, float* out) {
+  int index = 0;
+  for (; index + kLanes <= count; index += kLanes) store(out + index, load<Floats>(values + index) * factor);
+  for (; index < count; ++index) out[index] = values[index] * factor;
+}
+
+}  // namespace
+}  // namespace caravan::cpu

@@ -1,0 +1,99 @@
+#pragma once
+
+// Vector types and the operations that need no intrinsics. CARAVAN_LANES comes from the build.
+//
+// Everything under simd/ and kernels/ has internal linkage and keeps clear of the standard library's templates:
+// the linker would otherwise keep one instruction set's copy of a shared function for everyone.
+
+#include <cstddef>
+#include <cstdint>
+
+#include "cpu/kernels.h"
+
+#define CARAVAN_INLINE [[gnu::always_inline]] inline
+#define CARAVAN_LAMBDA __attribute__((always_inline))
+#define CARAVAN_UNROLL _Pragma("GCC unroll 32")
+
+namespace caravan::cpu {
+namespace {
+
+constexpr int kLanes = CARAVAN_LANES;
+
+using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
+using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
+
+template <class T>
+CARAVAN_INLINE T load(const void* address) {
+  T value;
+  __builtin_memcpy(&value, address, sizeof value);
+  return value;
+}
+
+template <class T>
+CARAVAN_INLINE void store(void* address, T value) {
+  __builtin_memcpy(address, &value, sizeof value);
+}
+
+template <class To, class From>
+CARAVAN_INLINE To as(From value) {
+  return __builtin_bit_cast(To, value);
+}
+
+// Subtracting zero, unlike adding it, changes no value, so the compiler drops it.
+CARAVAN_INLINE Floats splat(float value) { return value - Floats{}; }
+CARAVAN_INLINE Ints splat(int32_t value) { return value - Ints{}; }
+CARAVAN_INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
+CARAVAN_INLINE Floats to_floats(Words values) { return to_floats(as<Ints>(values)); }
+CARAVAN_INLINE Floats magnitude(Floats values) { return as<Floats>(as<Words>(values) & 0x7FFFFFFF); }
+CARAVAN_INLINE int lesser(int left, int right) { return left < right ? left : right; }
+CARAVAN_INLINE int greater(int left, int right) { return left > right ? left : right; }
+
+CARAVAN_INLINE Ints lane_numbers() {
+  constexpr int32_t kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load<Ints>(kNumbers);
+}
+
+template <int kValue>
+struct Constant {
+  static constexpr int value = kValue;
+};
+
+// Calls `work` with `count`, which is from 1 to kMost, as a Constant.
+template <int kMost, class Work>
+CARAVAN_INLINE void with_constant(int count, const Work& work) {
+  if constexpr (kMost > 1) {
+    if (count < kMost) return with_constant<kMost - 1>(count, work);
+  }
+  work(Constant<kMost>{});
+}
+
+// How a quantized type's values are made: scale * (quant - offset) - minimum.
+struct Scheme {
+  int parts;    // scales in a group of 32: 1 or 2
+  int offset;   // 0 if there are minimums
+  int largest;  // the largest quant, or kSignedBytes
+  bool minimums;
+};
+constexpr int kSignedBytes = 255;
+constexpr int kGroupWords = kGroupValues / 4;
+
+// A group of weights for kLanes rows. A lane of quants[w] holds values 4w to 4w + 3 of its row, a byte each.
+template <Scheme kScheme>
+struct WeightGroup {
+  Words quants[kGroupWords];
+  Floats factors[kScheme.parts * (kScheme.minimums ? 2 : 1)];  // the scales, and then the negated minimums
+};
+
+template <int kParts>
+struct ActivationGroup {
+  int8_t quants[kGroupValues];
+  float scale;
+  union {
+    int32_t start;  // what the integer dot product starts from, to cancel the weights' offset
+    float sum;      // of the quants, for the weights' minimum
+  } parts[kParts];
+};
+
+}  // namespace
+}  // namespace caravan::cpu

@@ -1,0 +1,1 @@
+caravan_library(engine USES model TESTS_USE cpu)

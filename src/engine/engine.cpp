@@ -1,0 +1,170 @@
+#include "engine/engine.h"
+
+#include <algorithm>
+#include <cassert>
+
+#include "base/error.h"
+#include "model/executor.h"
+
+namespace caravan {
+namespace {
+
+// A new sequence sits out a step if an older one is about to compute this much of its prompt.
+constexpr int kWorthWaitingFor = 16;
+
+void add_rows(Batch& batch, const History& history, int rows, int readout_rows) {
+  const auto first = history.tokens.begin() + history.computed;
+  batch.tokens.insert(batch.tokens.end(), first, first + rows);
+  batch.sequences.push_back({rows, history.computed, readout_rows, history.pages});
+}
+
+}  // namespace
+
+Engine::Engine(Executor& executor, const ModelSpec& spec, const Capacity& capacity)
+    : executor_(executor),
+      capacity_(capacity),
+      vocabulary_(spec.vocabulary),
+      store_(cache_windows(spec), capacity.pages) {}
+
+void Engine::check_ids(std::span<const Token> tokens) const {
+  for (const Token token : tokens) {
+    if (token < 0 || token >= vocabulary_) {
+      fail("Token id {} is outside the model's vocabulary, which runs from 0 to {}.", token, vocabulary_ - 1);
+    }
+  }
+}
+
+SequenceId Engine::start(Generation generation) {
+  const size_t prompt = generation.prompt.size();
+  const size_t room = context();
+  if (prompt == 0) fail("The prompt is empty, so there is nothing to continue.");
+  if (prompt >= room) {
+    fail("The prompt has {} tokens, which leaves no room to answer in a context of {}. Shorten it, or raise --context.",
+         prompt, room);
+  }
+  if (generation.max_tokens.value_or(1) < 1) fail("The most tokens to generate must be 1 or more.");
+  check_ids(generation.prompt);
+  validate(generation.sampling);
+  running_.push_back({next_id_, store_.begin(std::move(generation.prompt)), generation.sampling,
+                      std::move(generation.end_tokens),
+                      std::min(room, prompt + generation.max_tokens.value_or(context()))});
+  return next_id_++;
+}
+
+// Gives a sequence that has no pages the longest prefix on offer. False if it should wait for a longer one.
+bool Engine::admit(Sequences::iterator sequence) {
+  History& history = sequence->history;
+  std::vector<const History*> donors;
+  int promised = 0;
+  for (auto older = running_.begin(); older != sequence; ++older) {
+    donors.push_back(&older->history);
+    const int shared = std::min(common_prefix(history, older->history), history.pending() - 1);
+    if (shared > older->history.computed) promised = std::max(promised, shared);
+  }
+  store_.reuse(history, donors);
+  if (promised >= history.computed + kWorthWaitingFor) {
+    store_.release(history);
+    return false;
+  }
+  if (!sequence->reused_tokens) sequence->reused_tokens = history.computed;
+  return true;
+}
+
+// Takes pages from the youngest sequences if need be. They replay their tokens later, with the same result.
+bool Engine::make_room(Sequences::iterator sequence, int rows, Batch& batch) {
+  for (auto youngest = std::prev(running_.end()); !store_.extend(sequence->history, rows, batch.copies); --youngest) {
+    if (youngest == sequence) return false;
+    store_.release(youngest->history);
+  }
+  return true;
+}
+
+std::vector<Engine::Sequences::iterator> Engine::schedule(Batch& batch) {
+  std::vector<Sequences::iterator> scheduled;
+  for (auto sequence = running_.begin(); sequence != running_.end(); ++sequence) {
+    const int free_rows = capacity_.batch_rows - static_cast<int>(batch.tokens.size());
+    if (free_rows == 0 || static_cast<int>(scheduled.size()) == capacity_.readout_rows) break;
+    const History& history = sequence->history;
+    if (history.computed == 0 && !admit(sequence)) continue;
+    const int rows = std::min(history.pending(), free_rows);
+    if (!make_room(sequence, rows, batch)) break;
+    add_rows(batch, history, rows, rows == history.pending() ? 1 : 0);
+    scheduled.push_back(sequence);
+  }
+  assert(!scheduled.empty() && "the pages hold at least one whole context");
+  return scheduled;
+}
+
+Sampled Engine::sample_next(Sequences::iterator sequence, std::span<float> logits) {
+  std::vector<Token>& tokens = sequence->history.tokens;
+  Sampled sampled{sequence->id, sample(logits, tokens, sequence->sampling), Finish::none, *sequence->reused_tokens};
+  tokens.push_back(sampled.token);
+  if (std::ranges::find(sequence->end_tokens, sampled.token) != sequence->end_tokens.end()) {
+    sampled.finish = Finish::end_token;
+  } else if (tokens.size() == sequence->most_tokens) {
+    sampled.finish = Finish::length;
+  }
+  if (sampled.finish != Finish::none) retire(sequence);
+  return sampled;
+}
+
+std::vector<Sampled> Engine::step() {
+  if (idle()) return {};
+  try {
+    Batch batch;
+    const std::vector<Sequences::iterator> scheduled = schedule(batch);
+    executor_.submit(batch);
+    std::span<float> logits = executor_.next();
+
+    std::vector<Sampled> sampled;
+    for (size_t index = 0; index < scheduled.size(); ++index) {
+      store_.advance(scheduled[index]->history, batch.sequences[index].rows);
+      if (batch.sequences[index].readout_rows == 0) continue;
+      sampled.push_back(sample_next(scheduled[index], logits.first(vocabulary_)));
+      logits = logits.subspan(vocabulary_);
+    }
+    return sampled;
+  } catch (...) {
+    for (Sequence& sequence : running_) store_.release(sequence.history);
+    running_.clear();
+    throw;
+  }
+}
+
+void Engine::retire(Sequences::iterator sequence) {
+  store_.keep(std::move(sequence->history));
+  running_.erase(sequence);
+}
+
+void Engine::stop(SequenceId sequence) {
+  const auto found = std::ranges::find(running_, sequence, &Sequence::id);
+  if (found != running_.end()) retire(found);
+}
+
+void Engine::score(std::span<const Token> tokens, const std::function<void(std::span<const float>)>& visit) {
+  assert(idle());
+  if (tokens.size() > static_cast<size_t>(context())) {
+    fail("{} tokens do not fit in a context of {}. Use fewer, or raise --context.", tokens.size(), context());
+  }
+  check_ids(tokens);
+  History history = store_.begin({tokens.begin(), tokens.end()});
+  try {
+    while (history.pending() > 0) {
+      const int rows = std::min({history.pending(), capacity_.batch_rows, capacity_.readout_rows});
+      Batch batch;
+      [[maybe_unused]] const bool fits = store_.extend(history, rows, batch.copies);
+      assert(fits && "the pages hold at least one whole context");
+      add_rows(batch, history, rows, rows);
+      executor_.submit(batch);
+      const std::span<const float> logits = executor_.next();
+      store_.advance(history, rows);
+      for (size_t first = 0; first < logits.size(); first += vocabulary_) visit(logits.subspan(first, vocabulary_));
+    }
+  } catch (...) {
+    store_.release(history);
+    throw;
+  }
+  store_.release(history);
+}
+
+}  // namespace caravan

@@ -1,0 +1,130 @@
+#include "engine/kv_store.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "compute/cache_shape.h"
+
+namespace caravan {
+namespace {
+
+// Every new sequence is compared with each of them.
+constexpr size_t kMostFinished = 64;
+
+}  // namespace
+
+int common_prefix(const History& left, const History& right) {
+  return static_cast<int>(std::ranges::mismatch(left.tokens, right.tokens).in1 - left.tokens.begin());
+}
+
+KvStore::KvStore(std::span<const int> windows, std::span<const int> pages) {
+  for (size_t group = 0; group < windows.size(); ++group) pools_.emplace_back(pages[group], windows[group]);
+}
+
+int KvStore::reusable(const History& history, const History& donor) const {
+  const int length = std::min({common_prefix(history, donor), donor.computed, history.pending() - 1});
+  for (size_t group = 0; group < pools_.size(); ++group) {
+    // Pages leave a window oldest first, so the later ones are there if this one is.
+    const int first = pools_[group].first_needed(length);
+    if (first < pages_for(length) && donor.pages[group][first] == kNoPage) return 0;
+  }
+  return length;
+}
+
+void KvStore::reuse(History& history, std::span<const History* const> running) {
+  const History* best = nullptr;
+  int length = 0;
+  const auto consider = [&](const History& donor) {
+    const int offered = reusable(history, donor);
+    if (offered <= length) return;
+    length = offered;
+    best = &donor;
+  };
+  for (const History& donor : finished_) consider(donor);
+  for (const History* donor : running) consider(*donor);
+  if (best == nullptr) return;
+
+  history.computed = length;
+  for (size_t group = 0; group < pools_.size(); ++group) {
+    PageTable& table = history.pages[group];
+    table.assign(pages_for(length), kNoPage);
+    for (size_t index = pools_[group].first_needed(length); index < table.size(); ++index) {
+      table[index] = best->pages[group][index];
+      pools_[group].retain(table[index]);
+    }
+  }
+}
+
+bool KvStore::must_copy(const History& history, size_t group) const {
+  return history.computed % kPageTokens != 0 && pools_[group].is_shared(history.pages[group].back());
+}
+
+bool KvStore::has_room(const History& history, int rows) const {
+  const int added = pages_for(history.computed + rows) - pages_for(history.computed);
+  for (size_t group = 0; group < pools_.size(); ++group) {
+    if (pools_[group].available() < added + (must_copy(history, group) ? 1 : 0)) return false;
+  }
+  return true;
+}
+
+bool KvStore::extend(History& history, int rows, std::vector<PageCopy>& copies) {
+  while (!has_room(history, rows)) {
+    if (finished_.empty()) return false;
+    forget_oldest();
+  }
+  for (size_t group = 0; group < pools_.size(); ++group) {
+    PageTable& table = history.pages[group];
+    if (must_copy(history, group)) {
+      const int32_t shared = std::exchange(table.back(), pools_[group].allocate());
+      copies.push_back({static_cast<int>(group), shared, table.back()});
+      pools_[group].release(shared);
+    }
+    while (static_cast<int>(table.size()) < pages_for(history.computed + rows)) {
+      table.push_back(pools_[group].allocate());
+    }
+  }
+  return true;
+}
+
+void KvStore::advance(History& history, int rows) {
+  history.computed += rows;
+  for (size_t group = 0; group < pools_.size(); ++group) {
+    PageTable& table = history.pages[group];
+    // One token of slack lets a twin of this sequence recompute its last token.
+    for (int index = pools_[group].first_needed(history.computed - 1) - 1; index >= 0 && table[index] != kNoPage;
+         --index) {
+      pools_[group].release(std::exchange(table[index], kNoPage));
+    }
+  }
+}
+
+void KvStore::release(History& history) {
+  for (size_t group = 0; group < pools_.size(); ++group) {
+    for (const int32_t page : history.pages[group]) pools_[group].release(page);
+    history.pages[group].clear();
+  }
+  history.computed = 0;
+}
+
+void KvStore::keep(History history) {
+  if (history.computed == 0) return release(history);
+  history.tokens.resize(history.computed);
+  // An earlier turn of the same conversation has nothing more to offer.
+  for (History& earlier : finished_) {
+    if (common_prefix(earlier, history) == earlier.computed) release(earlier);
+  }
+  std::erase_if(finished_, [](const History& earlier) { return earlier.computed == 0; });
+  finished_.push_back(std::move(history));
+  if (finished_.size() > kMostFinished) forget_oldest();
+}
+
+void KvStore::forget_oldest() {
+  release(finished_.front());
+  finished_.pop_front();
+}
+
+void KvStore::forget_finished() {
+  while (!finished_.empty()) forget_oldest();
+}
+
+}  // namespace caravan

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <deque>
+#include <span>
+#include <vector>
+
+#include "engine/page_pool.h"
+#include "model/batch.h"
+
+namespace caravan {
+
+// A sequence's tokens, and the pages that hold the keys and values of the first `computed`.
+struct History {
+  std::vector<Token> tokens;
+  int computed = 0;
+  std::vector<PageTable> pages;  // for each cache group
+
+  int pending() const { return static_cast<int>(tokens.size()) - computed; }
+};
+
+int common_prefix(const History& left, const History& right);
+
+// Hands out pages, shares them between histories with a common prefix, and keeps finished histories until their pages
+// are needed. A shared page is copied before it is written.
+class KvStore {
+ public:
+  KvStore(std::span<const int> windows, std::span<const int> pages);
+
+  History begin(std::vector<Token> tokens) const {
+    return {std::move(tokens), 0, std::vector<PageTable>(pools_.size())};
+  }
+  // Starts `history`, which holds no pages, from the longest prefix that a finished history or one of `running` has
+  // computed. Its last token is always left to compute.
+  void reuse(History& history, std::span<const History* const> running);
+  // Gives `history` pages of its own for its next `rows` tokens. False, with `history` unchanged, if there are too few.
+  bool extend(History& history, int rows, std::vector<PageCopy>& copies);
+  // Counts `rows` more tokens as computed, and lets go of the pages that have left their window.
+  void advance(History& history, int rows);
+  // Back to nothing computed.
+  void release(History& history);
+  void keep(History history);
+  void forget_finished();
+
+ private:
+  int reusable(const History& history, const History& donor) const;
+  bool has_room(const History& history, int rows) const;
+  bool must_copy(const History& history, size_t group) const;
+  void forget_oldest();
+
+  std::vector<PagePool> pools_;
+  std::deque<History> finished_;  // oldest first
+};
+
+}  // namespace caravan

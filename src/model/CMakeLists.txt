@@ -1,0 +1,1 @@
+caravan_library(model USES compute formats TESTS_USE cpu engine)

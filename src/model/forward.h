@@ -1,0 +1,13 @@
+#pragma once
+
+#include "model/batch.h"
+#include "model/collective.h"
+#include "model/shard.h"
+
+namespace caravan {
+
+// Runs a batch through a shard's layers. A shard that does not embed starts from what is in `shard.hidden`; one that
+// does not read out leaves its result there, and otherwise in `shard.logits`.
+void forward(Shard& shard, const Batch& batch, Collective& ranks);
+
+}  // namespace caravan

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "compute/backend.h"
+#include "formats/tensor_source.h"
+#include "model/batch.h"
+#include "model/slice.h"
+
+namespace caravan {
+
+// Tensors by their role.
+struct Weights {
+  std::map<Role, std::unique_ptr<Matrix>> matrices;
+  std::map<Role, std::unique_ptr<Buffer>> vectors;
+
+  const Matrix& matrix(Role role) const { return *matrices.at(role); }
+  // Null if the model has none.
+  const Buffer* vector(Role role) const {
+    const auto found = vectors.find(role);
+    return found == vectors.end() ? nullptr : found->second.get();
+  }
+  Linear linear(Role weight, Role bias) const { return {&matrix(weight), vector(bias)}; }
+};
+
+struct ShardLayer : Weights {
+  AttentionShape attention;
+  CacheShape cache_shape;
+  int cache_group = 0;
+  int rope = 0;
+  std::unique_ptr<Cache> cache;
+};
+
+// One slice's weights, cache and working rows on one back end, which must outlive it. The weights are cut here, so
+// that kernels see only smaller matrices.
+struct Shard {
+  Shard(Backend& device, ModelSpec model, Slice part, const TensorSource& source, KvType kv, const Capacity& capacity);
+
+  // The size of the working rows below.
+  static size_t buffer_bytes(const ModelSpec& spec, const Slice& slice, const Capacity& capacity);
+
+  bool embeds() const { return slice.layers.begin == 0; }
+  bool reads_out() const { return slice.layers.end == static_cast<int>(spec.layers.size()); }
+
+  Backend& backend;
+  const ModelSpec spec;
+  const Slice slice;
+  Weights ends;  // the embedding and the output
+  std::vector<ShardLayer> layers;
+
+  std::unique_ptr<Buffer> hidden;  // [row][width]: what a later stage takes from an earlier one
+  std::unique_ptr<Buffer> update;  // [row][width]: this rank's share of what a sublayer adds
+  std::unique_ptr<Buffer> queries;
+  std::unique_ptr<Buffer> keys;
+  std::unique_ptr<Buffer> values;
+  std::unique_ptr<Buffer> attended;
+  std::vector<std::unique_ptr<Buffer>> turns;  // for each RoPE: [row][head_size]
+  std::unique_ptr<Buffer> logits;              // [readout row][this slice's vocabulary]
+};
+
+}  // namespace caravan

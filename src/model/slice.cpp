@@ -1,0 +1,39 @@
+#include "model/slice.h"
+
+namespace caravan {
+
+Slice Slice::whole(const ModelSpec& spec) {
+  Slice slice{{0, static_cast<int>(spec.layers.size())}, {}, {0, spec.vocabulary}};
+  for (const LayerSpec& layer : spec.layers) slice.parts.push_back({{0, layer.heads}, {0, layer.channels}});
+  return slice;
+}
+
+Range kv_heads_of(const LayerSpec& layer, Range heads) {
+  if (heads.size() == 0) return {};
+  return {heads.begin / layer.group(), (heads.end - 1) / layer.group() + 1};
+}
+
+bool holds(const Slice& slice, const ModelSpec& spec, const TensorSpec& tensor) {
+  if (tensor.layer >= 0) return slice.layers.contains(tensor.layer);
+  const bool reads_out = slice.layers.end == static_cast<int>(spec.layers.size());
+  if (tensor.role == Role::embedding) return slice.layers.begin == 0 || (reads_out && spec.tied_output);
+  return reads_out;
+}
+
+Range cut(const Slice& slice, const ModelSpec& spec, int layer, Axis axis) {
+  const auto values_of = [&](Range heads) {
+    return Range{heads.begin * spec.layers[layer].head_size, heads.end * spec.layers[layer].head_size};
+  };
+  switch (axis) {
+    case Axis::none: return {0, 1};
+    case Axis::width: return {0, spec.width};
+    case Axis::vocabulary: return slice.vocabulary;
+    case Axis::queries: return values_of(slice.part(layer).heads);
+    case Axis::keys:
+    case Axis::values: return values_of(kv_heads_of(spec.layers[layer], slice.part(layer).heads));
+    case Axis::channels: return slice.part(layer).channels;
+  }
+  return {};
+}
+
+}  // namespace caravan

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <vector>
+
+#include "model/spec.h"
+#include "model/tensors.h"
+
+namespace caravan {
+
+struct Range {
+  int begin = 0;
+  int end = 0;
+
+  int size() const { return end - begin; }
+  bool contains(int index) const { return index >= begin && index < end; }
+};
+
+struct LayerSlice {
+  Range heads;  // query heads
+  Range channels;
+};
+
+// The part of a model that one device holds. Ranges may be unequal or empty, but cuts of a matrix's columns must fall
+// on its blocks. The slice that starts at layer 0 embeds, and the one that ends at the last layer reads out.
+struct Slice {
+  Range layers;
+  std::vector<LayerSlice> parts;  // one for each of `layers`
+  Range vocabulary;
+
+  static Slice whole(const ModelSpec& spec);
+
+  const LayerSlice& part(int layer) const { return parts[layer - layers.begin]; }
+};
+
+// Every KV head that one of these query heads reads.
+Range kv_heads_of(const LayerSpec& layer, Range heads);
+bool holds(const Slice& slice, const ModelSpec& spec, const TensorSpec& tensor);
+// The slice's part of an axis of a tensor in `layer`.
+Range cut(const Slice& slice, const ModelSpec& spec, int layer, Axis axis);
+
+}  // namespace caravan

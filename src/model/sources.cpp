@@ -1,0 +1,112 @@
+#include "model/sources.h"
+
+#include <algorithm>
+
+#include "model/tensors.h"
+#include "quant/decode.h"
+#include "quant/encode.h"
+
+namespace caravan {
+namespace {
+
+class HuggingFaceSource final : public TensorSource {
+ public:
+  HuggingFaceSource(std::unique_ptr<TensorSource> source, const ModelSpec& spec) : source_(std::move(source)) {
+    check_tensors(spec, source_->tensors(), &TensorSpec::hugging_face_name);
+    for (const TensorSpec& tensor : tensor_specs(spec)) {
+      const Axis outputs = tensor.is_matrix() ? tensor.rows : tensor.columns;
+      const bool turned = outputs == Axis::queries || outputs == Axis::keys;
+      tensors_[tensor.name] = source_->tensors().at(tensor.hugging_face_name);
+      origins_[tensor.name] = {tensor.hugging_face_name, turned ? spec.layers[tensor.layer].head_size : 0};
+    }
+  }
+
+  const TensorTable& tensors() const override { return tensors_; }
+
+  void read_rows(const std::string& name, int64_t first_row, std::span<std::byte> out) const override {
+    const Origin& origin = origins_.at(name);
+    if (origin.head_size == 0) return source_->read_rows(origin.name, first_row, out);
+
+    const TensorInfo& info = tensors_.at(name);
+    if (info.shape.size() == 2) {
+      const size_t bytes = row_bytes(info.type, info.columns());
+      for (size_t row = 0; row * bytes < out.size(); ++row) {
+        source_->read_rows(origin.name, origin.position(first_row + static_cast<int64_t>(row)),
+                           out.subspan(row * bytes, bytes));
+      }
+      return;
+    }
+    std::vector<std::byte> bias(out.size());
+    source_->read_rows(origin.name, 0, bias);
+    const int64_t bytes = type_info(info.type).block_bytes;
+    for (int64_t index = 0; index < info.columns(); ++index) {
+      std::copy_n(&bias[origin.position(index) * bytes], bytes, &out[index * bytes]);
+    }
+  }
+
+ private:
+  struct Origin {
+    std::string name;
+    int head_size = 0;  // not 0 if RoPE turns the outputs
+
+    // Hugging Face pairs value i of a head with value i + head_size / 2, and GGUF pairs neighbours.
+    int64_t position(int64_t index) const {
+      const int64_t within = index % head_size;
+      return index - within + within / 2 + within % 2 * (head_size / 2);
+    }
+  };
+
+  std::unique_ptr<TensorSource> source_;
+  TensorTable tensors_;
+  std::map<std::string, Origin> origins_;
+};
+
+class ConvertedSource final : public TensorSource {
+ public:
+  ConvertedSource(std::unique_ptr<TensorSource> source, TensorTable wanted)
+      : source_(std::move(source)), tensors_(std::move(wanted)) {}
+
+  const TensorTable& tensors() const override { return tensors_; }
+
+  void read_rows(const std::string& name, int64_t first_row, std::span<std::byte> out) const override {
+    const TensorInfo& from = source_->tensors().at(name);
+    const WeightType to = tensors_.at(name).type;
+    if (from.type == to) return source_->read_rows(name, first_row, out);
+
+    const size_t from_bytes = row_bytes(from.type, from.columns());
+    const size_t to_bytes = row_bytes(to, from.columns());
+    const size_t rows = out.size() / to_bytes;
+    const auto original = std::make_unique_for_overwrite<std::byte[]>(rows * from_bytes);
+    source_->read_rows(name, first_row, {original.get(), rows * from_bytes});
+    std::vector<float> values(from.columns());
+    for (size_t row = 0; row < rows; ++row) {
+      decode(from.type, &original[row * from_bytes], values);
+      encode(to, values, &out[row * to_bytes]);
+    }
+  }
+
+ private:
+  std::unique_ptr<TensorSource> source_;
+  TensorTable tensors_;
+};
+
+}  // namespace
+
+std::vector<float> read_floats(const TensorSource& source, const std::string& name) {
+  const TensorInfo& info = source.tensors().at(name);
+  std::vector<std::byte> bytes(info.bytes());
+  source.read_rows(name, 0, bytes);
+  std::vector<float> values(info.rows() * info.columns());
+  decode(info.type, bytes.data(), values);
+  return values;
+}
+
+std::unique_ptr<TensorSource> in_gguf_conventions(std::unique_ptr<TensorSource> source, const ModelSpec& spec) {
+  return std::make_unique<HuggingFaceSource>(std::move(source), spec);
+}
+
+std::unique_ptr<TensorSource> converted(std::unique_ptr<TensorSource> source, TensorTable wanted) {
+  return std::make_unique<ConvertedSource>(std::move(source), std::move(wanted));
+}
+
+}  // namespace caravan

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "formats/tensor_source.h"
+#include "model/spec.h"
+
+namespace caravan {
+
+std::vector<float> read_floats(const TensorSource& source, const std::string& name);
+
+// Shows a Hugging Face model's tensors in GGUF's names and order of rows. Checks them against `spec`.
+std::unique_ptr<TensorSource> in_gguf_conventions(std::unique_ptr<TensorSource> source, const ModelSpec& spec);
+
+// Shows tensors in the types that `wanted` gives them, converting rows as they are read.
+std::unique_ptr<TensorSource> converted(std::unique_ptr<TensorSource> source, TensorTable wanted);
+
+}  // namespace caravan

@@ -1,0 +1,1 @@
+caravan_library(runtime USES engine text cpu hub)
