@@ -35,7 +35,13 @@ SequenceId Responder::start(const Request& request) {
 
 std::vector<Event> Responder::step() {
   const Stopwatch clock;
-  const std::vector<Sampled> tokens = engine_.step();
+  std::vector<Sampled> tokens;
+  try {
+    tokens = engine_.step();
+  } catch (...) {
+    running_.clear();
+    throw;
+  }
   const double seconds = clock.seconds();
   for (auto& [sequence, running] : running_) running.compute_seconds += seconds;
 

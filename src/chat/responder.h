@@ -24,7 +24,7 @@ class Responder {
 
   // Throws, before any work is done, if the request is invalid or its prompt does not fit.
   SequenceId start(const Request& request);
-  // Runs one batch. A step that only reads part of a prompt returns nothing.
+  // Runs one batch. A step that only reads part of a prompt returns nothing. One that throws ends every request.
   std::vector<Event> step();
   // The request's last event, with the reply so far. Empty if it has already ended.
   std::optional<Event> cancel(SequenceId sequence);

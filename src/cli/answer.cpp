@@ -45,12 +45,13 @@ class Samples {
   Samples(LoadedModel& model, Request request, const AnswerOptions& options)
       : responder_(model.engine(), model.tokenizer(),
                    std::holds_alternative<RawText>(request.input) ? std::nullopt : model.chat_template()),
-        request_(std::move(request)),
         options_(options),
-        replies_(options.samples) {}
+        replies_(options.samples) {
+    for (; sequences_.size() < replies_.size(); ++request.sampling.seed)
+      sequences_.push_back(responder_.start(request));
+  }
 
   std::vector<Reply> run() {
-    start_next();
     while (!responder_.idle()) {
       if (options_.interrupted && options_.interrupted()) {
         cancel();
@@ -62,16 +63,9 @@ class Samples {
   }
 
  private:
-  void start_next() {
-    sequences_.push_back(responder_.start(request_));
-    ++request_.sampling.seed;
-  }
-
   void step() {
     std::vector<Event> events = responder_.step();
     if (events.empty()) return;
-    // The other samples wait for the first token, so that they find the prompt in the cache.
-    while (sequences_.size() < replies_.size()) start_next();
     const double compute_seconds = events.front().compute_seconds;
     for (Event& event : events) accept(event);
     if (options_.stats) print_stats(compute_seconds);
@@ -101,7 +95,6 @@ class Samples {
   }
 
   Responder responder_;
-  Request request_;
   const AnswerOptions& options_;
   std::vector<SequenceId> sequences_;
   std::vector<Reply> replies_;

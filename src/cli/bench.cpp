@@ -30,7 +30,6 @@ class Workload {
     while (!engine_.idle()) engine_.step();
   }
 
-  // Counts the tokens that were computed: the cache may keep only whole pages of a prefix.
   double prefill_rate(int tokens) {
     start(tokens, 1);
     const Stopwatch clock;
@@ -40,7 +39,10 @@ class Workload {
         computed += std::ssize(prefixes_[0]) + tokens - sampled.reused_tokens;
       }
     }
-    return static_cast<double>(computed) / clock.seconds();
+    const double seconds = clock.seconds();
+    const int64_t lost = computed - std::ssize(prefixes_) * tokens;
+    if (lost > 0) log_info("The cache lost {} tokens of --depth, so this run's prefill includes them.", lost);
+    return static_cast<double>(computed) / seconds;
   }
 
   // The clock starts once every sequence has its first token, so that it times no prefill.

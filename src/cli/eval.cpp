@@ -3,6 +3,7 @@
 #include <cmath>
 #include <functional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "base/encoding.h"
@@ -84,11 +85,10 @@ double score(Engine& engine, const Corpus& corpus, int window, const RowVisitor&
   size_t position = 0;
   Stopwatch since_progress;
   while (position < ids.size()) {
-    std::vector<Token> tokens;
     bool extra_bos = position > 0 && corpus.bos;
-    if (extra_bos) tokens.push_back(*corpus.bos);
-    const auto fresh = ids.subspan(position, std::min(ids.size() - position, window - tokens.size()));
-    tokens.insert(tokens.end(), fresh.begin(), fresh.end());
+    const auto rest = ids.subspan(extra_bos ? position - 1 : position);
+    std::vector<Token> tokens(rest.begin(), rest.begin() + std::min<ptrdiff_t>(std::ssize(rest), window));
+    if (extra_bos) tokens.front() = *corpus.bos;
 
     engine.score(tokens, [&](std::span<const float> logits) {
       if (std::exchange(extra_bos, false)) return;

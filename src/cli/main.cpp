@@ -137,7 +137,7 @@ void add_load_options(CLI::App& command, LoadOptions& load) {
   add(command, "--context", "N", integer(load.context, 2, kMostTokens), "Most tokens in a sequence");
   const Reader memory = [&load](const std::string& value) { load.max_memory = parse_size(value); };
   add(command, "--max-memory", "SIZE", memory, "Such as 6G or 512MiB; default: the free memory, less headroom");
-  add(command, "--kv", "TYPE", choice(load.kv, {"f16", "q8_0"}), "KV cache type; default f16");
+  add(command, "--kv", "TYPE", choice(load.kv, {"f16", "q8_0"}), "KV cache type: f16 (default) or q8_0");
   add(command, "--batch", "N", integer(load.batch, 1, 1 << 16), "Most tokens in one step");
   add_chat_template(command, load);
 }
