@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# Usage, from the top of the checkout: scripts/lint.sh BUILD_FOLDER PYTHON_ENVIRONMENT JOBS
+# Runs every linter, quickest first, and fails at the end if any did.
+set -uo pipefail
+shopt -s nullglob
+
+build=$1 python=$2/bin/python jobs=$3
+failed=()
+
+run_clang_format() {
+  find src tests bench* \( -name '*.cpp' -o -name '*.h' \) -print0 | xargs -0 clang-format --dry-run --Werror
+}
+
+run_ruff() { "$python" -m ruff check . && "$python" -m ruff format --check .; }
+
+run_mypy() {
+  local sources=(bench/*.py)
+  ((${#sources[@]} == 0)) || "$python" -m mypy "${sources[@]}"
+}
+
+# The commands are written for GCC, which has warnings that clang does not know.
+run_clang_tidy() {
+  "$python" -c 'import json, sys; print(*sorted({c["file"] for c in json.load(sys.stdin)}), sep="\0", end="")' \
+    <"$build/compile_commands.json" |
+    xargs -0 -n 1 -P "$jobs" clang-tidy -p "$build" --quiet --extra-arg=-Wno-unknown-warning-option 2>&1 |
+    sed -E '/^[0-9]+ warnings? generated\.$/d'
+}
+
+for linter in clang_format ruff mypy clang_tidy; do
+  echo "${linter/_/-}" >&2
+  "run_$linter" || failed+=("${linter/_/-}")
+done
+if ((${#failed[@]})); then
+  echo "Lint failed: ${failed[*]}" >&2
+  exit 1
+fi

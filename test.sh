@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# Installs what is missing, then builds, tests and lints. "./test.sh quick" only builds and runs the C++ tests.
+# The Python environment is large, so it is kept between runs: in CARAVAN_TEST_VENV, or else in the user's cache.
+set -euo pipefail
+
+ROOT=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")" && pwd -P)
+# shellcheck source=scripts/build.sh
+source "$ROOT/scripts/build.sh"
+
+if [[ $* != "" && $* != quick ]]; then
+  say "Usage: ./test.sh [quick]"
+  exit 2
+fi
+
+VENV=${CARAVAN_TEST_VENV:-${XDG_CACHE_HOME:-$HOME/.cache}/caravan/test-venv}
+[[ $VENV == /* ]] || VENV=$PWD/$VENV
+cd "$ROOT"
+
+step() { say "== $* (at $((SECONDS / 60)) min $((SECONDS % 60)) s)"; }
+
+prepare_python() {
+  if ! "$VENV/bin/python" -m pip --version >/dev/null 2>&1; then
+    if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+      say "The tests need python3 to be version 3.11 or later."
+      exit 1
+    fi
+    say "Installing torch, transformers and the other references into $VENV (about 6 GB, once)."
+    python3 -m venv "$VENV"
+  fi
+  "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile -r tests/requirements.txt
+}
+
+step "Build"
+install_packages build test
+if ! { is_configured && cache_holds CARAVAN_TESTS:BOOL=ON && cache_holds CARAVAN_WERROR:BOOL=ON; }; then
+  configure "build test" -DCARAVAN_TESTS=ON -DCARAVAN_WERROR=ON
+fi
+build all
+
+step "C++ tests"
+ctest --test-dir "$BUILD" --parallel "$JOBS" --output-on-failure --no-tests=error
+if [[ $* == quick ]]; then exit; fi
+
+step "Acceptance tests"
+prepare_python
+CARAVAN_BINARY=$BUILD/caravan "$VENV/bin/python" -m pytest tests/acceptance
+
+step "Lint"
+scripts/lint.sh "$BUILD" "$VENV" "$JOBS"
+step "All passed"
