@@ -51,7 +51,7 @@ class Lookup {
           return std::move(*model);
         }
       }
-      fail("{} is not a file or folder here, nor whole in the cache, and {}", title_, error.what());
+      fail("{} is neither a path here nor a whole model in the cache: {}", title_, error.what());
     }
   }
 
