@@ -1,6 +1,3 @@
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
-if(TARGET caravan_jinja)
-  set(jinja jinja)
-endif()
-caravan_library(text USES formats ${jinja} LINKS PkgConfig::PCRE2 PkgConfig::UTF8PROC)
+caravan_library(text USES formats jinja LINKS PkgConfig::PCRE2 PkgConfig::UTF8PROC)

@@ -53,7 +53,8 @@ Bpe read_model(const Json& model, const BpeTables& tables) {
   if (type != "BPE") fail("the tokenizer model '{}' is not supported; only BPE is", printable(type));
   for (const char* option : {"continuing_subword_prefix", "end_of_word_suffix", "dropout"}) {
     const Json& value = member(model, option);
-    if (!value.is_null() && value != "" && value != 0) fail("the BPE option '{}' is not supported", option);
+    const bool set = value.is_string() ? !value.get<std::string>().empty() : !value.is_null() && value != 0;
+    if (set) fail("the BPE option '{}' is not supported", option);
   }
 
   Vocabulary vocabulary = order_by_id(tables);
