@@ -85,7 +85,7 @@ EXPRESSIONS = {
         ; 'a'.rpartition('=') ; 'straße ﬁ'.upper() ; 'ΟΔΟΣ İ'.lower() ; "it's a-b".title() ; "it's a-b" | title
         ; 'éA' | capitalize ; '-'.join('abc') ; 'a'.center(4, '*') ; 'ab'.center(5) ; 'é'.ljust(3) ; '-1'.zfill(4)
         ; '12'.isdigit() ; ''.isalpha() ; 'a1'.islower() ; 'ab'.removeprefix('a') ; 'ab'.removesuffix('b') ; 'a' 'b'
-        ; '\101\x42\d' ; 'ab' * 2 ; 'a\n\nb\n' | indent(2) ; 'a\n\nb' | indent('>', true, true) ; 12 | replace(1, 3)""",
+        ; '\101\x42\\' ; 'ab' * 2 ; 'a\n\nb\n' | indent(2) ; 'a\n\nb' | indent('>', true, true) ; 12 | replace(1, 3)""",
     "printing": r"""[none, true, 1.0, 'a', "it's", 'both \' "', '\n\x00é\u200b🙂\\'] ; {1: (), 'a': (1,)} ; -0.0
         ; '<'|safe + "'&" ; '<'|safe ~ '<' ; '<a>' | e ; '%s|%5d|%-3s|%05.1f|%x|%r|%%' % ('é', 42, 'é', -2.55, 255, 'a')
         ; '%(a)s' % {'a': 1} ; '%s' % [1] ; '%s-%s' | format(1, 2) ; '{} {{}} {}'.format(1, [2]) ; '%e %g' % (1.5, 1e-5)

@@ -178,13 +178,12 @@ TEST(TemplateLimits, StopNestingWithinASmallStack) {
 TEST(MutatedTemplates, RenderOrFailWithAnError) {
   const std::vector<std::string> seeds = {
       "{% macro f ( a , b = 2 ) %} {{ a ~ b ~ varargs }} {{ f ( a - 1 ) if a > 0 }} {% endmacro %} {{ f ( 3 ) }}",
-      "{% set n = namespace ( a = [ ] ) %} {% for c in u if c != 'b' %} {% set n.a = n.a + [ loop.last ] %} "
-      "{% if loop.index > 3 %} {% break %} {% endif %} {% endfor %} {{ n.a | tojson ( indent = 2 ) }}",
+      R"({% set n = namespace ( a = [ ] ) %} {% for c in u if c != 'b' %} {% set n.a = n.a + [ loop.last ] %}
+{% if loop.index > 3 %} {% break %} {% endif %} {% endfor %} {{ n.a | tojson ( indent = 2 ) }})",
       "{{ u . split ( 'é' , 1 ) [ 0 ] [ 1 : 9 : 2 ] . center ( 9 ) . replace ( '' , u ) | indent ( 2 ) | title }}",
-      "{{ '%5.2f%s' % ( 1.5 , u ) }} {{ '{0:>4}{a!r}' . format ( 7 // 2 ** 2 , a = u ) }} {# c #} {% raw %} {% endraw "
-      "%}",
-      "{{ { 'a' : 1 , 'b' : 2 } | dictsort | map ( 'last' ) | select ( 'odd' ) | sort | join ( u * 2 ) | int | round "
-      "}}"};
+      "{{ '%5.2f%s' % ( 1.5 , u ) }} {{ '{0:>4}{a!r}' . format ( 7 // 2 ** 2 , a = u ) }} {% raw %} {% endraw %}",
+      "{{ { 'a' : 1 , 'b' : 2 } | dictsort | map ( 'last' ) | select ( 'odd' ) | sort | join ( u * 2 ) | int }}",
+      "{# c #} {% set s | trim %} {{ 2.5 | round ( 1 ) }} {% endset %} {{ strftime_now ( s ~ '%Y' ) }}"};
   const std::vector<std::string> words = {"{{",
                                           "}}",
                                           "{%",
