@@ -32,7 +32,5 @@ if(CARAVAN_TESTS)
 endif()
 
 foreach(folder base quant formats text/jinja text compute cpu model engine chat hub runtime cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
-    add_subdirectory(src/${folder})
-  endif()
+  add_subdirectory(src/${folder})
 endforeach()

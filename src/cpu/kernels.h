@@ -24,6 +24,7 @@ struct ActivationFormat {
   void (*encode)(const float* values, int groups, std::byte* out, size_t stride);
   int group_bytes;
   int tile_tokens;
+  int top;  // the level of a group's largest magnitude, where activations are int8
 };
 inline constexpr size_t kMostGroupBytes = kGroupValues * sizeof(float);
 

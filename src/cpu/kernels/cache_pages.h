@@ -54,12 +54,8 @@ struct Page<KvType::q8_0> {
   }
 
   static void quantize(const float* group, int8_t* quants, std::byte* scale) {
-    Floats largest = {};
-    for (int first = 0; first < kGroupValues; first += kLanes) {
-      largest = maximum(magnitude(load<Floats>(group + first)), largest);
-    }
     uint16_t halves[kLanes];
-    store_f16(halves, minimum(splat(largest_lane(largest) / 127), splat(65504.0F)));
+    store_f16(halves, minimum(splat(largest_magnitude(group) / 127), splat(65504.0F)));
     store(scale, halves[0]);
     const float stored = load_f16(halves)[0];
     const float inverse = stored > 0 ? 1 / stored : 0;

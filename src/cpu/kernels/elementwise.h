@@ -43,7 +43,6 @@ void normalize(const float* values, const float* weights, float epsilon, int cou
   float total = lane_sum((squares[0] + squares[1]) + (squares[2] + squares[3]));
   for (; index < count; ++index) total += values[index] * values[index];
 
-  // An int8 activation cannot hold a NaN, but its scale can: a NaN here reaches every value, and so every scale.
   const float factor = 1 / __builtin_sqrtf(total / static_cast<float>(count) + epsilon);
   for (index = 0; index + kLanes <= count; index += kLanes) {
     store(out + index, load<Floats>(values + index) * factor * load<Floats>(weights + index));

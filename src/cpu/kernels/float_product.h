@@ -65,7 +65,7 @@ void multiply_floats(const PanelProduct& product) {
 
 template <WeightType kType>
 MatrixKernel float_kernel() {
-  return {{copy_activations, kGroupValues * sizeof(float), kFloatTileTokens}, multiply_floats<kType>};
+  return {{copy_activations, kGroupValues * sizeof(float), kFloatTileTokens, 127}, multiply_floats<kType>};
 }
 
 }  // namespace

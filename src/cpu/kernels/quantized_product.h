@@ -15,11 +15,7 @@ void encode_activations(const float* values, int groups, std::byte* out, size_t 
   constexpr int kVectors = kGroupValues / kLanes;
   for (int index = 0; index < groups; ++index, values += kGroupValues, out += stride) {
     auto& group = *reinterpret_cast<ActivationGroup<kParts>*>(out);
-    Floats largest = magnitude(load<Floats>(values));
-    CARAVAN_UNROLL for (int vector = 1; vector < kVectors; ++vector) {
-      largest = maximum(largest, magnitude(load<Floats>(values + vector * kLanes)));
-    }
-    const float top = largest_lane(largest);
+    const float top = largest_magnitude(values);
     group.scale = top * (1.0F / 127);
     const float inverse = top > 1e-30F ? 127 / top : 0;
     Ints sums[kParts] = {};
@@ -183,7 +179,7 @@ template <WeightType kType>
 MatrixKernel quantized_kernel() {
   constexpr Scheme kScheme = Decoder<kType>::kScheme;
   return {{encode_activations<kScheme.parts, kScheme.offset, kScheme.minimums>, sizeof(ActivationGroup<kScheme.parts>),
-           kTileTokens},
+           kTileTokens, 127},
           multiply_quantized<kType>};
 }
 

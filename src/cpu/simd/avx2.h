@@ -25,21 +25,6 @@ CARAVAN_INLINE Floats maximum(Floats left, Floats right) { return _mm256_max_ps(
 CARAVAN_INLINE Floats minimum(Floats left, Floats right) { return _mm256_min_ps(left, right); }
 CARAVAN_INLINE Ints nearest(Floats values) { return as<Ints>(_mm256_cvtps_epi32(values)); }
 
-template <class Vector, class Combine>
-CARAVAN_INLINE auto fold_lanes(Vector values, Combine combine) {
-  values = combine(values, __builtin_shufflevector(values, values, 4, 5, 6, 7, 0, 1, 2, 3));
-  values = combine(values, __builtin_shufflevector(values, values, 2, 3, 0, 1, 6, 7, 4, 5));
-  values = combine(values, __builtin_shufflevector(values, values, 1, 0, 3, 2, 5, 4, 7, 6));
-  return values[0];
-}
-CARAVAN_INLINE float largest_lane(Floats values) {
-  return fold_lanes(values, [](Floats left, Floats right) { return maximum(left, right); });
-}
-template <class Vector>
-CARAVAN_INLINE auto lane_sum(Vector values) {
-  return fold_lanes(values, [](Vector left, Vector right) { return left + right; });
-}
-
 CARAVAN_INLINE Floats load_f16(const void* address) { return _mm256_cvtph_ps(load<__m128i>(address)); }
 CARAVAN_INLINE Floats splat_f16(const void* address) { return _mm256_cvtph_ps(_mm_set1_epi16(load<int16_t>(address))); }
 CARAVAN_INLINE Words load_u16(const void* address) { return as<Words>(_mm256_cvtepu16_epi32(load<__m128i>(address))); }

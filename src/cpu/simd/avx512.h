@@ -23,9 +23,6 @@ CARAVAN_INLINE Floats fma(Floats left, Floats right, Floats addend) { return _mm
 CARAVAN_INLINE Floats maximum(Floats left, Floats right) { return _mm512_max_ps(left, right); }
 CARAVAN_INLINE Floats minimum(Floats left, Floats right) { return _mm512_min_ps(left, right); }
 CARAVAN_INLINE Ints nearest(Floats values) { return as<Ints>(_mm512_cvtps_epi32(values)); }
-CARAVAN_INLINE float largest_lane(Floats values) { return _mm512_reduce_max_ps(values); }
-CARAVAN_INLINE float lane_sum(Floats values) { return _mm512_reduce_add_ps(values); }
-CARAVAN_INLINE int32_t lane_sum(Ints values) { return _mm512_reduce_add_epi32(as<__m512i>(values)); }
 
 CARAVAN_INLINE Floats load_f16(const void* address) { return _mm512_cvtph_ps(load<__m256i>(address)); }
 CARAVAN_INLINE Floats splat_f16(const void* address) {

@@ -30,13 +30,6 @@ CARAVAN_INLINE Floats maximum(Floats left, Floats right) { return left > right ?
 CARAVAN_INLINE Floats minimum(Floats left, Floats right) { return left < right ? left : right; }
 // Floats near 1.5 * 2^23 are spaced by one, so the sum does the rounding.
 CARAVAN_INLINE Ints nearest(Floats values) { return as<Ints>(as<Words>(values + 0x1.8p23F) - 0x4B400000); }
-CARAVAN_INLINE float largest_lane(Floats values) {
-  return maximum(maximum(values, splat(values[1])), maximum(splat(values[2]), splat(values[3])))[0];
-}
-template <class Vector>
-CARAVAN_INLINE auto lane_sum(Vector values) {
-  return (values[0] + values[1]) + (values[2] + values[3]);
-}
 
 CARAVAN_INLINE Words load_u16(const void* address) { return widen<uint16_t, Words>(address); }
 CARAVAN_INLINE Words load_u8(const void* address) { return widen<uint8_t, Words>(address); }

@@ -7,7 +7,7 @@
 //   kDirectTokens        up to how many tokens the weights are multiplied as they are decoded
 //   kFloatTileTokens     the same for float weights, by two vectors
 //   kAttentionVectors    the same for attention, by kAttentionTileRows
-//   fma, maximum, minimum, nearest, largest_lane, lane_sum
+//   fma, maximum, minimum, nearest
 //   load_f16, store_f16, load_u16, load_u8, load_i8, store_i8: kLanes narrow values; splat_f16: one
 //   look_up              each byte, from 0 to 15, in a table
 //   arrange              reorders a group's quants as add_products wants them

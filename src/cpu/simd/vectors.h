@@ -45,13 +45,46 @@ CARAVAN_INLINE Floats splat(float value) { return value - Floats{}; }
 CARAVAN_INLINE Ints splat(int32_t value) { return value - Ints{}; }
 CARAVAN_INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
 CARAVAN_INLINE Floats to_floats(Words values) { return to_floats(as<Ints>(values)); }
-CARAVAN_INLINE Floats magnitude(Floats values) { return as<Floats>(as<Words>(values) & 0x7FFFFFFF); }
 CARAVAN_INLINE int lesser(int left, int right) { return left < right ? left : right; }
 CARAVAN_INLINE int greater(int left, int right) { return left > right ? left : right; }
 
 CARAVAN_INLINE Ints lane_numbers() {
   constexpr int32_t kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   return load<Ints>(kNumbers);
+}
+
+// Combines the two halves of a vector until one lane is left.
+template <class Vector, class Combine>
+CARAVAN_INLINE auto fold_lanes(Vector all, Combine combine) {
+  if constexpr (sizeof all == 64) {
+    return fold_lanes(combine(__builtin_shufflevector(all, all, 0, 1, 2, 3, 4, 5, 6, 7),
+                              __builtin_shufflevector(all, all, 8, 9, 10, 11, 12, 13, 14, 15)),
+                      combine);
+  } else if constexpr (sizeof all == 32) {
+    return fold_lanes(
+        combine(__builtin_shufflevector(all, all, 0, 1, 2, 3), __builtin_shufflevector(all, all, 4, 5, 6, 7)), combine);
+  } else {
+    all = combine(all, __builtin_shufflevector(all, all, 2, 3, 0, 1));
+    all = combine(all, __builtin_shufflevector(all, all, 1, 0, 3, 2));
+    return all[0];
+  }
+}
+
+CARAVAN_INLINE auto largest_lane(auto values) {
+  return fold_lanes(values, [](auto left, auto right) CARAVAN_LAMBDA { return left > right ? left : right; });
+}
+CARAVAN_INLINE auto lane_sum(auto values) {
+  return fold_lanes(values, [](auto left, auto right) CARAVAN_LAMBDA { return left + right; });
+}
+
+// Of kGroupValues values. Compares bit patterns, so that a NaN wins.
+CARAVAN_INLINE float largest_magnitude(const float* values) {
+  Ints largest = load<Ints>(values) & 0x7FFFFFFF;
+  CARAVAN_UNROLL for (int first = kLanes; first < kGroupValues; first += kLanes) {
+    const Ints next = load<Ints>(values + first) & 0x7FFFFFFF;
+    largest = next > largest ? next : largest;
+  }
+  return as<float>(largest_lane(largest));
 }
 
 template <int kValue>

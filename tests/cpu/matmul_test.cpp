@@ -1,0 +1,165 @@
+#include "cpu/device.h"
+
+namespace caravan::testing {
+namespace {
+
+struct TestMatrix {
+  TestMatrix(std::mt19937& random, const MatrixShape& matrix_shape)
+      : shape(matrix_shape),
+        bytes(random_blocks(random, shape.type, static_cast<size_t>(shape.rows) * shape.columns)) {}
+
+  std::vector<float> values() const {
+    std::vector<float> decoded(static_cast<size_t>(shape.rows) * shape.columns);
+    decode(shape.type, bytes.data(), decoded);
+    return decoded;
+  }
+  std::unique_ptr<Matrix> on(Device& device) const {
+    return device.backend->make_matrix(shape, [&](int first_row, std::span<std::byte> out) {
+      std::copy_n(&bytes[first_row * row_bytes(shape.type, shape.columns)], out.size(), out.begin());
+    });
+  }
+
+  MatrixShape shape;
+  std::vector<std::byte> bytes;
+};
+
+std::vector<float> project(Device& device, const Matrix& matrix, std::span<const float> inputs,
+                           const Buffer* bias = nullptr) {
+  const int tokens = static_cast<int>(inputs.size()) / matrix.shape.columns;
+  const size_t floats = static_cast<size_t>(tokens) * matrix.shape.rows;
+  const Projection projection[] = {{{&matrix, bias}, &device.output(floats)}};
+  device.backend->project({&device.buffer(inputs), tokens}, projection);
+  return device.read(*projection[0].out, floats);
+}
+
+// Whole numbers up to the top of the int8 range, times a power of two for each group, survive encoding unchanged.
+std::vector<float> exact_activations(std::mt19937& random, size_t count, int top) {
+  std::vector<float> values(count);
+  for (size_t index = 0; index < count; ++index) {
+    const int level = index % 32 == index / 32 % 32 ? top : static_cast<int>(random() % (2 * top + 1)) - top;
+    values[index] = std::ldexp(static_cast<float>(level), static_cast<int>(index / 32 % 3) - 8);
+  }
+  return values;
+}
+
+void expect_products(const TestMatrix& matrix, const std::vector<float>& inputs, const std::vector<float>& actual) {
+  const std::vector<float> weights = matrix.values();
+  const size_t columns = matrix.shape.columns;
+  for (size_t index = 0; index < actual.size(); ++index) {
+    const float* row = &weights[index % matrix.shape.rows * columns];
+    const float* input = &inputs[index / matrix.shape.rows * columns];
+    double sum = 0;
+    double size = 0;
+    for (size_t column = 0; column < columns; ++column) {
+      sum += double{row[column]} * input[column];
+      size += std::abs(double{row[column]} * input[column]);
+    }
+    ASSERT_NEAR(actual[index], sum, size * 2e-6) << type_info(matrix.shape.type).name << " at " << index;
+  }
+}
+
+int columns_for(WeightType type) { return is_quantized(type) ? 512 : 75; }
+
+using Matmul = EveryIsa;
+
+TEST_P(Matmul, EveryTypeMatchesItsDecodedValues) {
+  Device device(GetParam(), 2);
+  for (const TypeInfo& info : kWeightTypes) {
+    const TestMatrix matrix(random, {info.type, 45, columns_for(info.type)});
+    const int top = GetParam().kernels->matrix(info.type).format.top;
+    const std::vector<float> inputs = exact_activations(random, size_t{9} * matrix.shape.columns, top);
+    expect_products(matrix, inputs, project(device, *matrix.on(device), inputs));
+  }
+}
+
+TEST_P(Matmul, TheLargestProductsDoNotOverflow) {
+  Device device(GetParam(), 1);
+  for (const TypeInfo& info : kWeightTypes) {
+    if (!is_quantized(info.type) || info.type == WeightType::mxfp4) continue;
+    for (const int fill : {0x00, 0x7F, 0x80, 0xFF}) {
+      TestMatrix matrix(random, {info.type, 2, 256});
+      std::ranges::fill(matrix.bytes, static_cast<std::byte>(fill));
+      for (size_t block = 0; block < matrix.bytes.size(); block += info.block_bytes) {
+        for (const int offset : scale_offsets(info.type)) matrix.bytes[block + offset + 1] = std::byte{0x30};
+      }
+      const auto top = static_cast<float>(GetParam().kernels->matrix(info.type).format.top);
+      for (const int tokens : {2, 8}) {
+        std::vector<float> inputs(tokens * size_t{256}, top);
+        std::fill_n(inputs.begin(), 256, -top);
+        expect_products(matrix, inputs, project(device, *matrix.on(device), inputs));
+      }
+    }
+  }
+}
+
+TEST_P(Matmul, ATokenGetsTheSameBitsInAnyBatchOnAnyThreads) {
+  Device one(GetParam(), 1);
+  Device three(GetParam(), 3);
+  for (const TypeInfo& info : kWeightTypes) {
+    const TestMatrix matrix(random, {info.type, 70, is_quantized(info.type) ? 2304 : 75});
+    const std::vector<float> inputs = random_floats(random, size_t{40} * matrix.shape.columns);
+    const std::vector<float> together = project(one, *matrix.on(one), inputs);
+    const std::unique_ptr<Matrix> packed = matrix.on(three);
+    for (const size_t tokens : {1, 2, 3, 4, 5, 6, 7, 11, 12, 13, 21}) {
+      const auto part = std::span(inputs).last(tokens * matrix.shape.columns);
+      ASSERT_TRUE(same_bits(project(three, *packed, part), std::span(together).last(tokens * matrix.shape.rows)))
+          << info.name << ", " << tokens << " tokens";
+    }
+  }
+}
+
+TEST_P(Matmul, EmbeddingReadsBackEveryTypeExactly) {
+  Device device(GetParam(), 2);
+  for (const TypeInfo& info : kWeightTypes) {
+    const TestMatrix matrix(random, {info.type, 35, columns_for(info.type)});
+    std::vector<Token> tokens;
+    for (Token token = 100; token <= 135; ++token) tokens.push_back(token);
+    std::vector<float> expected = matrix.values();
+    expected.resize(tokens.size() * matrix.shape.columns);  // the last token is another rank's
+    Buffer& out = device.output(expected.size());
+    device.backend->embed(*matrix.on(device), 100, tokens, out);
+    EXPECT_TRUE(same_bits(device.read(out, expected.size()), expected)) << info.name;
+  }
+}
+
+TEST_P(Matmul, FeedForwardEqualsItsSteps) {
+  using enum WeightType;
+  Device device(GetParam(), 2);
+  const WeightType mixes[][3] = {{f32, f16, bf16}, {q4_0, q4_0, q8_0}, {q4_k, q6_k, q4_k}, {q5_1, f16, q6_k}};
+  for (const auto& [gate_type, up_type, down_type] : mixes) {
+    const int channels = is_quantized(down_type) ? 256 : 77;
+    const auto gate = TestMatrix(random, {gate_type, channels, 256}).on(device);
+    const auto up = TestMatrix(random, {up_type, channels, 256}).on(device);
+    const auto down = TestMatrix(random, {down_type, 40, channels}).on(device);
+    const Buffer& bias = device.buffer(random_floats(random, channels));
+    for (const int tokens : {1, 14}) {
+      const std::vector<float> inputs = random_floats(random, tokens * size_t{256}, 0.2F);
+      std::vector<float> middle = project(device, *gate, inputs, &bias);
+      const std::vector<float> ups = project(device, *up, inputs);
+      for (size_t index = 0; index < middle.size(); ++index)
+        middle[index] *= ups[index] / (1 + std::exp(-middle[index]));
+      const std::vector<float> expected = project(device, *down, middle);
+
+      Buffer& out = device.output(expected.size());
+      device.backend->feed_forward({&device.buffer(inputs), tokens}, {gate.get(), &bias}, {up.get()}, *down, out);
+      // A last-bit difference in the middle can move an int8 activation by a step.
+      const float tolerance = std::ranges::max(expected) * (is_quantized(down_type) ? 5e-3F : 1e-5F);
+      EXPECT_LE(largest_difference(device.read(out, expected.size()), expected), tolerance);
+    }
+  }
+}
+
+TEST_P(Matmul, ANanInTheInputReachesTheOutput) {
+  Device device(GetParam(), 1);
+  const auto matrix = TestMatrix(random, {WeightType::q4_0, 32, 64}).on(device);
+  for (int position = 0; position < 32; ++position) {
+    std::vector<float> input = random_floats(random, 64);
+    input[position] = NAN;
+    EXPECT_TRUE(std::isnan(project(device, *matrix, input)[0])) << position;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Kernels, Matmul, ::testing::ValuesIn(cpu::usable_isas()), EveryIsa::name);
+
+}  // namespace
+}  // namespace caravan::testing

@@ -1,0 +1,204 @@
+#include "engine/engine.h"
+
+#include <gtest/gtest.h>
+
+#include <map>
+
+#include "base/error.h"
+#include "compute/cache_shape.h"
+#include "model/executor.h"
+#include "support/tiny_model.h"
+
+namespace caravan::testing {
+namespace {
+
+constexpr int kVocabulary = 101;
+
+// A model whose next token is a hash of all that each cache group can see.
+template <class TokenAt>
+Token next_token(const std::vector<int>& windows, int position, TokenAt token_at) {
+  uint64_t hash = 0;
+  for (size_t group = 0; group < windows.size(); ++group) {
+    for (int seen = windows[group] == 0 ? 0 : std::max(0, position + 1 - windows[group]); seen <= position; ++seen) {
+      hash = hash * 1000003 + token_at(group, seen);
+    }
+  }
+  return static_cast<Token>((hash >> 8) % kVocabulary);
+}
+
+// Keeps tokens where a model would keep keys and values, so any mistake with pages changes the text.
+class HashExecutor final : public Executor {
+ public:
+  HashExecutor(std::vector<int> windows, Capacity capacity)
+      : windows_(std::move(windows)), capacity_(std::move(capacity)) {
+    for (const int pages : capacity_.pages) slots_.emplace_back(pages, std::vector<Token>(kPageTokens, -1));
+  }
+
+  void submit(const Batch& batch) override {
+    if (broken) fail("The device is gone.");
+    EXPECT_LE(batch.tokens.size(), capacity_.batch_rows);
+    EXPECT_LE(batch.readout_rows(), capacity_.readout_rows);
+    computed_rows += batch.tokens.size();
+    for (const PageCopy& copy : batch.copies) slots_[copy.group].at(copy.to) = slots_[copy.group].at(copy.from);
+    auto token = batch.tokens.begin();
+    for (const BatchSequence& sequence : batch.sequences) {
+      for (int row = 0; row < sequence.rows; ++row, ++token) {
+        for (size_t group = 0; group < windows_.size(); ++group)
+          slot(sequence, group, sequence.first_position + row) = *token;
+      }
+    }
+    logits_.clear();
+    for (const BatchSequence& sequence : batch.sequences) {
+      for (int row = sequence.rows - sequence.readout_rows; row < sequence.rows; ++row) {
+        const Token best = next_token(windows_, sequence.first_position + row,
+                                      [&](size_t group, int position) { return slot(sequence, group, position); });
+        logits_.resize(logits_.size() + kVocabulary);
+        logits_[logits_.size() - kVocabulary + best] = 1;
+      }
+    }
+  }
+  std::span<float> next() override { return logits_; }
+
+  size_t computed_rows = 0;
+  bool broken = false;
+
+ private:
+  Token& slot(const BatchSequence& sequence, size_t group, int position) {
+    return slots_[group].at(sequence.pages[group].at(position / kPageTokens))[position % kPageTokens];
+  }
+
+  std::vector<int> windows_;
+  Capacity capacity_;
+  std::vector<std::vector<std::vector<Token>>> slots_;  // [group][page][token]
+  std::vector<float> logits_;
+};
+
+struct Bench {
+  Bench(const std::vector<int>& group_windows, const Capacity& capacity)
+      : windows(group_windows), executor(windows, capacity), engine(executor, tiny_spec(windows), capacity) {}
+
+  SequenceId start(const std::vector<Token>& prompt, std::optional<int> most, std::vector<Token> ends = {}) {
+    const SequenceId id = engine.start({prompt, {.temperature = 0}, most, std::move(ends)});
+    texts[id] = prompt;
+    return id;
+  }
+  // Checks every token against the model run with no cache.
+  void step() {
+    for (const Sampled& sampled : engine.step()) {
+      std::vector<Token>& text = texts.at(sampled.sequence);
+      ASSERT_EQ(sampled.token, next_token(windows, static_cast<int>(text.size()) - 1,
+                                          [&](size_t /*group*/, int position) { return text[position]; }));
+      text.push_back(sampled.token);
+      latest[sampled.sequence] = sampled;
+    }
+  }
+  void finish() {
+    for (int steps = 0; !engine.idle(); ++steps) {
+      ASSERT_LT(steps, 100000);
+      step();
+    }
+  }
+
+  std::vector<int> windows;
+  HashExecutor executor;
+  Engine engine;
+  std::map<SequenceId, std::vector<Token>> texts;
+  std::map<SequenceId, Sampled> latest;
+};
+
+TEST(Engine, AnyMixOfForksStopsAndScarcePagesGivesEachSequenceItsOwnText) {
+  for (unsigned seed = 0; seed < 150; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    const auto up_to = [&](size_t most) { return 1 + static_cast<int>(random() % most); };
+    const int window = up_to(100);
+    const int batch = up_to(90);
+    Bench bench({0, window},
+                {256, batch, up_to(4), {3 + up_to(8), pages_for(window + batch + kPageTokens) + up_to(6) - 1}});
+    std::map<SequenceId, size_t> lengths;
+    for (int action = 0; action < 60; ++action) {
+      const SequenceId other = up_to(bench.texts.size() + 1);
+      if (random() % 12 == 0) {
+        bench.engine.stop(other);
+        lengths.erase(other);
+      } else if (random() % 4 == 0) {
+        std::vector<Token> prompt = random_tokens(random, up_to(200), kVocabulary);
+        if (const auto found = bench.texts.find(other); found != bench.texts.end()) {
+          std::copy_n(found->second.begin(),
+                      std::min<size_t>({found->second.size(), prompt.size(), 1 + random() % 250}), prompt.begin());
+        }
+        const int most = up_to(50);
+        lengths[bench.start(prompt, most)] = prompt.size() + most;
+      }
+      bench.step();
+    }
+    bench.finish();
+    for (const auto& [id, length] : lengths) ASSERT_EQ(bench.texts[id].size(), length);
+  }
+}
+
+class OneEngine : public ::testing::Test {
+ protected:
+  std::mt19937 random{1};
+  Bench bench{{0}, {256, 64, 4, {16}}};
+  std::vector<Token> prompt = random_tokens(random, 150, kVocabulary);
+};
+
+TEST_F(OneEngine, ALaterTurnComputesOnlyWhatIsNew) {
+  const SequenceId first = bench.start(prompt, 10);
+  bench.finish();
+  prompt = bench.texts[first];
+  prompt.push_back(5);
+  const SequenceId second = bench.start(prompt, 1);
+  bench.finish();
+  EXPECT_EQ(bench.latest[second].reused_tokens, 159);
+  EXPECT_EQ(bench.executor.computed_rows, 161);
+
+  bench.engine.clear_cache();
+  const SequenceId third = bench.start(prompt, 1);
+  bench.finish();
+  EXPECT_EQ(bench.latest[third].reused_tokens, 0);
+}
+
+TEST_F(OneEngine, SamplesOfOnePromptComputeItOnce) {
+  for (int sample = 0; sample < 3; ++sample) bench.start(prompt, 1);
+  bench.finish();
+  EXPECT_EQ(bench.executor.computed_rows, prompt.size() + 2);
+}
+
+TEST_F(OneEngine, EndsAtAnEndTokenOrTheContext) {
+  const SequenceId unlimited = bench.start(prompt, std::nullopt);
+  bench.finish();
+  EXPECT_EQ(bench.texts[unlimited].size(), 256);
+  EXPECT_EQ(bench.latest[unlimited].finish, Finish::length);
+
+  const SequenceId ended = bench.start(prompt, std::nullopt, {-1, bench.texts[unlimited][150]});
+  bench.finish();
+  EXPECT_EQ(bench.texts[ended].size(), 151);
+  EXPECT_EQ(bench.latest[ended].finish, Finish::end_token);
+}
+
+TEST_F(OneEngine, RefusesBadPrompts) {
+  EXPECT_THROW(bench.start({}, 1), Error);
+  EXPECT_THROW(bench.start({kVocabulary}, 1), Error);
+  EXPECT_THROW(bench.start({-1}, 1), Error);
+  EXPECT_THROW(bench.start(std::vector<Token>(256), 1), Error);
+  EXPECT_TRUE(bench.engine.idle());
+}
+
+TEST_F(OneEngine, AFailedStepEndsItsSequencesAndLeaksNoPages) {
+  for (int round = 0; round < 20; ++round) {
+    bench.start(random_tokens(random, 150, kVocabulary), 5);
+    bench.step();
+    bench.executor.broken = true;
+    EXPECT_THROW(bench.step(), Error);
+    EXPECT_TRUE(bench.engine.idle());
+    bench.executor.broken = false;
+  }
+  const SequenceId last = bench.start(prompt, 100);
+  bench.finish();
+  EXPECT_EQ(bench.texts[last].size(), 250);
+}
+
+}  // namespace
+}  // namespace caravan::testing

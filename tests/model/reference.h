@@ -1,0 +1,111 @@
+#pragma once
+
+// A transformer written as plainly as possible, in double precision, with no cache, pages or batches.
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/token.h"
+#include "model/sources.h"
+
+namespace caravan::testing {
+
+class Reference {
+ public:
+  Reference(const ModelSpec& spec, const TensorSource& source) : spec_(spec) {
+    for (const auto& [name, info] : source.tensors()) weights_[name] = read_floats(source, name);
+  }
+
+  std::vector<float> logits(const std::vector<Token>& tokens) const {
+    std::vector<Row> hidden;
+    for (const Token token : tokens) {
+      const auto row = weights_.at("token_embd.weight").begin() + token * spec_.width;
+      hidden.emplace_back(row, row + spec_.width);
+    }
+    for (size_t layer = 0; layer < spec_.layers.size(); ++layer) run_layer(layer, hidden);
+    std::vector<float> all;
+    for (const Row& row : hidden) {
+      for (const double logit : linear("output", norm("output_norm", row))) all.push_back(static_cast<float>(logit));
+    }
+    return all;
+  }
+
+ private:
+  using Row = std::vector<double>;
+
+  Row norm(const std::string& name, Row row) const {
+    const double mean = std::inner_product(row.begin(), row.end(), row.begin(), 0.0) / spec_.width;
+    const float* weights = weights_.at(name + ".weight").data();
+    for (double& value : row) value *= *weights++ / std::sqrt(mean + spec_.norm_epsilon);
+    return row;
+  }
+
+  Row linear(const std::string& name, const Row& input) const {
+    const std::vector<float>& matrix = weights_.at(name + ".weight");
+    const auto bias = weights_.find(name + ".bias");
+    Row out(matrix.size() / input.size());
+    for (size_t row = 0; row < out.size(); ++row) {
+      const double start = bias == weights_.end() ? 0 : bias->second[row];
+      out[row] = std::inner_product(input.data(), input.data() + input.size(), &matrix[row * input.size()], start);
+    }
+    return out;
+  }
+
+  Row turned(const LayerSpec& layer, size_t position, Row row) const {
+    for (size_t index = 0; index < row.size(); index += 2) {
+      const double angle =
+          static_cast<double>(position) * spec_.ropes[layer.rope].frequencies[index % layer.head_size / 2];
+      const double first = row[index];
+      row[index] = first * std::cos(angle) - row[index + 1] * std::sin(angle);
+      row[index + 1] = row[index + 1] * std::cos(angle) + first * std::sin(angle);
+    }
+    return row;
+  }
+
+  static Row attend(const LayerSpec& layer, const Row& query, std::span<const Row> keys, std::span<const Row> values) {
+    Row out(query.size());
+    const size_t first = layer.window == 0 ? 0 : keys.size() - std::min<size_t>(keys.size(), layer.window);
+    for (int head = 0; head < layer.heads; ++head) {
+      const double* own = &query[head * layer.head_size];
+      const int shared = head / layer.group() * layer.head_size;
+      double total = 0;
+      for (size_t key = first; key < keys.size(); ++key) {
+        const double weight =
+            std::exp(layer.attention_scale * std::inner_product(own, own + layer.head_size, &keys[key][shared], 0.0));
+        total += weight;
+        for (int i = 0; i < layer.head_size; ++i) out[head * layer.head_size + i] += weight * values[key][shared + i];
+      }
+      for (int i = 0; i < layer.head_size; ++i) out[head * layer.head_size + i] /= total;
+    }
+    return out;
+  }
+
+  void run_layer(size_t index, std::vector<Row>& hidden) const {
+    const LayerSpec& layer = spec_.layers[index];
+    const std::string prefix = "blk." + std::to_string(index) + ".";
+    std::vector<Row> keys;
+    std::vector<Row> values;
+    for (Row& row : hidden) {
+      const auto add = [&](const Row& update) { std::ranges::transform(row, update, row.begin(), std::plus()); };
+      Row input = norm(prefix + "attn_norm", row);
+      const Row query = turned(layer, keys.size(), linear(prefix + "attn_q", input));
+      keys.push_back(turned(layer, keys.size(), linear(prefix + "attn_k", input)));
+      values.push_back(linear(prefix + "attn_v", input));
+      add(linear(prefix + "attn_output", attend(layer, query, keys, values)));
+
+      input = norm(prefix + "ffn_norm", row);
+      Row middle = linear(prefix + "ffn_up", input);
+      const Row gates = linear(prefix + "ffn_gate", input);
+      for (size_t channel = 0; channel < middle.size(); ++channel) {
+        middle[channel] *= gates[channel] / (1 + std::exp(-gates[channel]));
+      }
+      add(linear(prefix + "ffn_down", middle));
+    }
+  }
+
+  ModelSpec spec_;
+  std::map<std::string, std::vector<float>> weights_;
+};
+
+}  // namespace caravan::testing
