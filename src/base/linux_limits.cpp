@@ -147,4 +147,8 @@ LinuxLimits read_linux_limits(const Path& root) {
   return limits;
 }
 
+std::optional<uint64_t> read_linux_peak_bytes(const Path& root) {
+  return kibibytes_in(root / "proc/self/status", "VmHWM:");
+}
+
 }  // namespace caravan

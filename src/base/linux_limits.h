@@ -16,5 +16,6 @@ struct LinuxLimits {
 
 // `root` holds proc/ and sys/.
 LinuxLimits read_linux_limits(const Path& root);
+std::optional<uint64_t> read_linux_peak_bytes(const Path& root);
 
 }  // namespace caravan

@@ -102,6 +102,8 @@ Machine probe_machine() {
 }
 
 uint64_t peak_resident_bytes() {
+  // On Linux, getrusage also counts the program that started this one.
+  if (const auto peak = read_linux_peak_bytes("/")) return *peak;
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
   return static_cast<uint64_t>(usage.ru_maxrss) * kMaxRssUnit;
