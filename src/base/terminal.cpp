@@ -46,6 +46,9 @@ bool is_terminal(std::FILE* stream) { return ::isatty(::fileno(stream)) != 0; }
 
 bool input_is_ready(std::chrono::milliseconds patience) { return poll_input(static_cast<int>(patience.count())); }
 
+// A shell with job control gives each pipeline a process group of its own, led by the first command.
+bool follows_a_typed_command() { return ::getpgrp() != ::getpid() && ::getpgrp() != ::getpgid(::getppid()); }
+
 std::string read_input(uint64_t limit) {
   std::string bytes;
   char chunk[1 << 14];

@@ -16,6 +16,8 @@ inline constexpr int kInterruptedStatus = 130;
 bool is_terminal(std::FILE* stream);
 // Whether standard input has bytes, or has ended, within `patience`.
 bool input_is_ready(std::chrono::milliseconds patience);
+// Whether this program comes after a `|` in an interactive shell. A script's pipelines cannot be told apart.
+bool follows_a_typed_command();
 // All of standard input. Refuses more than `limit`.
 std::string read_input(uint64_t limit);
 

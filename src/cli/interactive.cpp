@@ -39,7 +39,6 @@ Conversation take_turn(LoadedModel& model, Conversation conversation, const std:
 
 void chat(LoadedModel& model, const RunArguments& arguments) {
   const bool templated = uses_chat_template(model, arguments);
-  model.tokenizer();  // a model without one fails now, and not after every line
   Conversation conversation = opening(arguments);
   InterruptCatcher interrupts;
   const AnswerOptions options{.stats = arguments.stats, .interrupted = [&] { return interrupts.take(); }};

@@ -88,9 +88,10 @@ Reader device(std::string& target) {
 // Of repeated options the last counts, so that a shell alias can be overridden.
 CLI::Option* add(CLI::App& command, const std::string& option, const std::string& kind, const Reader& read,
                  const std::string& help) {
-  const auto read_all = [option, read](const CLI::results_t& values) {
+  const auto read_all = [&command, option, read](const CLI::results_t&) {
     try {
-      for (const std::string& value : values) read(value);
+      // The values as typed: newer CLI11 appends a marker of its own to "{}" in those that it passes.
+      for (const std::string& value : command.get_option(option)->results()) read(value);
     } catch (const Error& error) {
       throw UsageError(fmt::format("{}: {}", option, error.what()));
     }
@@ -168,7 +169,7 @@ CLI::App& add_run(CLI::App& app, CommonArguments& common, RunArguments& run) {
   add(command, "--max-tokens", "N", integer(run.request.max_tokens, 1, std::numeric_limits<int>::max()),
       "Most tokens in an answer");
   const Reader stop = [&run](const std::string& value) { run.request.stops.push_back(value); };
-  add(command, "--stop", "TEXT", stop, "End the answer before this text; may be repeated")->take_all();
+  add(command, "--stop", "TEXT", stop, "End the answer before this text; may be repeated");
   add(command, "--samples", "N", integer(run.samples, 1, kMostSequences), "Write N answers together, with N seeds");
   add_flag(command, "--stats", run.stats, "Print a line of timings for each token");
   add_sampling_options(command, run.request.sampling);

@@ -28,11 +28,12 @@ void check_arguments(const CommonArguments& common, const RunArguments& argument
 
 std::string read_piped_text() { return decode_text(read_input(kInputLimit), "standard input"); }
 
-// Programs often pass on a standard input that nobody writes to or closes, so it gets only a moment to speak.
+// Programs often pass on a standard input that nobody writes to or closes, so it gets only a moment to speak, unless
+// the user is known to have piped a command in.
 std::string input_after_prompt() {
   if (is_terminal(stdin)) return {};
-  if (input_is_ready(std::chrono::milliseconds(200))) return read_piped_text();
-  log_info("Standard input has sent nothing, so PROMPT is answered alone.");
+  if (follows_a_typed_command() || input_is_ready(std::chrono::milliseconds(200))) return read_piped_text();
+  log_info("Standard input has sent nothing, so PROMPT is answered alone. To wait for it, pipe PROMPT in as well.");
   return {};
 }
 
@@ -80,6 +81,7 @@ void run_command(const CommonArguments& common, const RunArguments& arguments) {
 
   LoadOptions options = common.load;
   options.sequences = arguments.samples;
+  options.needs_text = true;
   LoadedModel model(common.model, options);
   if (interactive) return chat(model, arguments);
 

@@ -44,7 +44,7 @@ class Config {
 RopeSpec read_rope(const Config& config, int head_size, int context) {
   const Json none = Json::object();
   const Json* given = config.find("rope_scaling");
-  if (given == nullptr) given = config.find("rope_parameters");
+  if (given == nullptr || given->empty()) given = config.find("rope_parameters");
   if (given != nullptr && !given->is_object()) fail("In config.json, the RoPE settings must be an object or null.");
   const Config settings(given == nullptr ? none : *given);
 

@@ -1,6 +1,7 @@
 #include "model/sources.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "model/tensors.h"
 #include "quant/decode.h"
@@ -9,15 +10,23 @@
 namespace caravan {
 namespace {
 
+constexpr const char* kEmbedding = "model.embed_tokens.weight";
+constexpr const char* kOutput = "lm_head.weight";
+
 class HuggingFaceSource final : public TensorSource {
  public:
   HuggingFaceSource(std::unique_ptr<TensorSource> source, const ModelSpec& spec) : source_(std::move(source)) {
-    check_tensors(spec, source_->tensors(), &TensorSpec::hugging_face_name);
+    TensorTable stored = source_->tensors();
+    // Of two tied matrices, some tools save only the output.
+    const bool under_output = spec.tied_output && !stored.contains(kEmbedding) && stored.contains(kOutput);
+    if (under_output) stored[kEmbedding] = stored.at(kOutput);
+    check_tensors(spec, stored, &TensorSpec::hugging_face_name);
     for (const TensorSpec& tensor : tensor_specs(spec)) {
       const Axis outputs = tensor.is_matrix() ? tensor.rows : tensor.columns;
       const bool turned = outputs == Axis::queries || outputs == Axis::keys;
-      tensors_[tensor.name] = source_->tensors().at(tensor.hugging_face_name);
+      tensors_[tensor.name] = stored.at(tensor.hugging_face_name);
       origins_[tensor.name] = {tensor.hugging_face_name, turned ? spec.layers[tensor.layer].head_size : 0};
+      if (under_output && tensor.role == Role::embedding) origins_[tensor.name].name = kOutput;
     }
   }
 
@@ -99,6 +108,27 @@ std::vector<float> read_floats(const TensorSource& source, const std::string& na
   std::vector<float> values(info.rows() * info.columns());
   decode(info.type, bytes.data(), values);
   return values;
+}
+
+bool has_distinct_output(const TensorSource& source) {
+  const TensorTable& tensors = source.tensors();
+  if (!tensors.contains(kEmbedding) || !tensors.contains(kOutput)) return false;
+  const TensorInfo& embedding = tensors.at(kEmbedding);
+  const TensorInfo& output = tensors.at(kOutput);
+  if (embedding.type != output.type || embedding.shape != output.shape) return true;
+  if (embedding.bytes() == 0) return false;
+
+  constexpr int64_t kRowsAtOnce = 256;
+  std::vector<std::byte> left;
+  std::vector<std::byte> right;
+  for (int64_t row = 0; row < embedding.rows(); row += kRowsAtOnce) {
+    left.resize(std::min(kRowsAtOnce, embedding.rows() - row) * row_bytes(embedding.type, embedding.columns()));
+    right.resize(left.size());
+    source.read_rows(kEmbedding, row, left);
+    source.read_rows(kOutput, row, right);
+    if (std::memcmp(left.data(), right.data(), left.size()) != 0) return true;
+  }
+  return false;
 }
 
 std::unique_ptr<TensorSource> in_gguf_conventions(std::unique_ptr<TensorSource> source, const ModelSpec& spec) {

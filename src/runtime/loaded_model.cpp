@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/size.h"
+#include "base/stand_in.h"
 #include "base/stopwatch.h"
 #include "cpu/cpu_backend.h"
 #include "model/executor.h"
@@ -19,7 +20,19 @@ constexpr uint64_t kMostTemplateBytes = uint64_t{4} << 20;
 
 std::optional<std::string> read_template(const std::optional<Path>& path) {
   if (!path) return std::nullopt;
-  return read_text_file(*path, kMostTemplateBytes);
+  std::string source = read_text_file(*path, kMostTemplateBytes);
+  // Other text is valid Jinja too, and would become the whole prompt.
+  if (!source.empty()) refuse_stand_in(*path, source);
+  if (path->extension() == ".json") {
+    fail(
+        "{} is JSON, and --chat-template takes Jinja source. Save its \"chat_template\" as a file: jq -r "
+        ".chat_template",
+        path->string());
+  }
+  if (source.find("{{") == std::string::npos && source.find("{%") == std::string::npos) {
+    fail("{} is not a Jinja template: it has no {{{{ or {{%, so it would leave every message out.", path->string());
+  }
+  return source;
 }
 
 // A folder is planned from its config. Of a GGUF file that is not here yet, only the size is known.
@@ -92,10 +105,13 @@ LoadedModel::LoadedModel(const std::string& name, const LoadOptions& options) : 
   const Machine machine = probe_machine();
   ModelFiles& files = parts.files.emplace(name, true);
   check_fit_before_download(files, machine, options);
+  // A folder's tokenizer is here before its weights are, so a fault in it costs no download.
+  if (options.needs_text && files.is_folder() && files.missing_bytes() > 0) tokenizer();
   files.download();
 
   const Stopwatch loading;
   auto [spec, source] = files.open();
+  if (options.needs_text) tokenizer();
   const Plan plan = make_plan(spec, source->tensors(), machine, options);
   parts.device =
       fmt::format("cpu ({}, {}, {} thread{})", machine.cpu_name, isa.name, plan.threads, plan.threads == 1 ? "" : "s");

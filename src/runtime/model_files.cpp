@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "formats/safetensors.h"
 #include "model/llama.h"
 #include "model/sources.h"
@@ -12,13 +13,27 @@
 namespace caravan {
 namespace {
 
+// People point at a file inside a model's folder as often as at the folder.
+Path file_or_its_folder(const Path& path) {
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored)) return path;
+  Path folder = std::filesystem::absolute(path).parent_path();
+  const std::string file = path.filename().string();
+  if (file == "config.json" || file == "model.safetensors") return folder;
+  if (path.extension() != ".safetensors" && file != "model.safetensors.index.json") return path;
+  if (file.starts_with("model") && (file.find("-of-") != std::string::npos || path.extension() == ".json") &&
+      !is_present(folder / "model.safetensors")) {
+    return folder;
+  }
+  fail(
+      "{} is not what its folder would load: that is model.safetensors, or else the shards in its index. Name the "
+      "folder, or put this file beside a config.json as model.safetensors.",
+      path.string());
+}
+
 HubModel locate(const std::string& name, bool needs_weights) {
   const Path path(name);
-  if (is_present(path)) {
-    // People point at the weights inside a folder as often as at the folder.
-    const bool inside_folder = path.extension() == ".safetensors" || path.filename() == "config.json";
-    return {inside_folder ? std::filesystem::absolute(path).parent_path() : path};
-  }
+  if (is_present(path)) return {file_or_its_folder(path)};
   if (path.extension() != ".gguf" && is_hub_name(name)) return find_on_hub(name, needs_weights);
   fail(
       "There is no file or folder \"{}\". A model is a GGUF file, a Hugging Face folder, or a hub name such as "
@@ -62,7 +77,12 @@ void ModelFiles::download() {
 std::pair<ModelSpec, std::unique_ptr<TensorSource>> ModelFiles::open() {
   if (is_folder_) {
     ModelSpec spec = spec_from_config(read_config(location_.path));
-    std::unique_ptr<TensorSource> source = in_gguf_conventions(open_safetensors(location_.path), spec);
+    std::unique_ptr<TensorSource> source = open_safetensors(location_.path);
+    if (spec.tied_output && has_distinct_output(*source)) {
+      log_info("config.json ties the output matrix to the embedding, but the weights hold their own, which is used.");
+      spec.tied_output = false;
+    }
+    source = in_gguf_conventions(std::move(source), spec);
     return {std::move(spec), std::move(source)};
   }
   GgufFile file = open_gguf(location_.path);

@@ -20,6 +20,7 @@ struct LoadOptions {
   std::optional<Path> chat_template;
 
   int sequences = 1;        // the plan holds this many full contexts at once
+  bool needs_text = false;  // the tokenizer is read, and can fail, before the weights
   bool scoring = false;     // the plan holds logits for every row of a batch
   int expected_tokens = 0;  // with no `context`: the most that a sequence will need, if that is known
 };

@@ -127,7 +127,10 @@ class Fitter {
 
 struct ChatTemplate::Parts {
   static std::optional<ChatTemplate> load(const ChatTemplateSource& source) {
-    if (source.templates.empty()) return std::nullopt;
+    // An empty template would leave the messages out, so it counts as none.
+    if (source.templates.empty() || source.templates == decltype(source.templates){{"default", ""}}) {
+      return std::nullopt;
+    }
     auto parts = std::make_shared<Parts>();
     for (const auto& [name, text] : source.templates) {
       if (name == "default") parts->standard.emplace(text);

@@ -167,13 +167,35 @@ def test_reasoning_is_kept_apart(caravan, scripted, tmp_path):
     assert (reply["reasoning"], reply["text"]) == ("Hmm.", "Yes.")
 
 
-def test_a_model_without_a_template_completes_raw_text(caravan, scripted, tmp_path):
+@pytest.mark.parametrize("config", [{}, {"chat_template": ""}])
+def test_a_model_without_a_template_completes_raw_text(caravan, scripted, tmp_path, config):
     folder = shutil.copytree(scripted, tmp_path / "base")
-    (folder / "tokenizer_config.json").write_text('{"eos_token": "<eos>"}')
+    (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<eos>", **config}))
     result = caravan("run", folder, "1")
     assert result.stdout == "ABCDEFGHIJKLM\n"
     assert "no chat template" in result.stderr
     assert "--chat-template" in caravan("run", folder, "1", "--system", "Be brief.", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "named"),
+    [
+        ("empty.jinja", "", "not a Jinja template"),
+        ("notes.txt", "You are a pirate.", "not a Jinja template"),
+        ("tokenizer_config.json", json.dumps({"chat_template": TEMPLATE}), "is JSON"),
+        ("page.jinja", "<!DOCTYPE html><pre>" + TEMPLATE, "saved web page"),
+    ],
+)
+def test_a_file_that_is_no_template_is_refused(caravan, scripted, tmp_path, name, content, named):
+    (tmp_path / name).write_text(content)
+    assert named in caravan("run", scripted, "1", "--chat-template", tmp_path / name, status=1).stderr
+
+
+def test_a_typed_pipeline_waits_for_a_slow_command(caravan, scripted):
+    # -m turns on job control, as an interactive shell has it.
+    pipeline = '(sleep 2; echo 2) | "$0" run "$1" 1; exit'
+    child = pexpect.spawn("bash", ["-mc", pipeline, caravan.binary, str(scripted)], encoding="utf-8", timeout=60)
+    assert "Why?" in child.read()
 
 
 def test_a_prompt_that_does_not_fit_is_refused(caravan, scripted):

@@ -143,6 +143,11 @@ def test_only_raw_prompts_hold_control_tokens(caravan, tiny, tokenizer):
     assert ends("a <|im_end|>", "--raw") == 1
 
 
+@pytest.mark.parametrize("text", ["{}", "%%", "[a,b]", "bench"])
+def test_a_prompt_is_taken_as_typed(caravan, tiny, tokenizer, text):
+    assert caravan.json("run", tiny, text, "--raw", "--max-tokens", 1)["prompt_ids"] == tokenizer.encode(text)
+
+
 def test_piped_input(caravan, tiny):
     def prompt(*args, stdin=""):
         return caravan.json("run", tiny, *args, "--max-tokens", 1, stdin=stdin)["prompt_ids"]
@@ -262,6 +267,14 @@ def test_eval_refuses_bad_ids_and_writes_nothing(caravan, bare, tmp_path, conten
     result = caravan("eval", bare, "--ids", tmp_path / "ids", "--context", 64, "--logits", tmp_path / "out", status=1)
     assert named in result.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["ids"]
+
+
+def test_eval_scores_text_the_same_with_any_line_ends(caravan, tiny, tmp_path):
+    results = []
+    for line_end in ("\n", "\r\n", "\r"):
+        (tmp_path / "text").write_text("One line.\nAnother.\n\nThe last.\n", newline=line_end)
+        results.append(caravan.json("eval", tiny, "--text", tmp_path / "text"))
+    assert results[0] == results[1] == results[2]
 
 
 def test_logits_replace_no_input_or_pipe(caravan, bare, ids_file, tmp_path):

@@ -191,6 +191,12 @@ def test_tokenize_fetches_no_weights(user, hub):
     assert hub.requests == []
 
 
+def test_a_tokenizer_that_cannot_load_costs_no_download(user, hub):
+    del hub.files["tokenizer.json"]
+    assert "no tokenizer.json" in user.error()
+    assert WEIGHTS not in hub.fetched()
+
+
 def test_fetches_the_shards_that_the_index_names(user, hub):
     tensors = tiny_tensors()
     shard_of = {name: f"model-0000{index % 2 + 1}-of-00002.safetensors" for index, name in enumerate(tensors)}
