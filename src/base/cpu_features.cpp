@@ -24,6 +24,7 @@ CpuFeatures cpu_features() {
   has.avx512 = has.avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
                __builtin_cpu_supports("avx512vnni");
+  has.separate_adders = __builtin_cpu_is("amd");
 #elif defined(__aarch64__) && defined(__APPLE__)
   const auto supports = [](const char* name) {
     int value = 0;

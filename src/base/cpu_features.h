@@ -6,7 +6,8 @@ namespace caravan {
 struct CpuFeatures {
   bool avx2 = false;  // with FMA and F16C
   bool avx_vnni = false;
-  bool avx512 = false;  // F, BW, DQ, VL and VNNI
+  bool avx512 = false;           // F, BW, DQ, VL and VNNI
+  bool separate_adders = false;  // vector additions do not compete with multiplications, as on AMD's cores
   bool neon = false;
   bool dotprod = false;
   bool i8mm = false;

@@ -8,13 +8,17 @@
 
 namespace caravan::cpu {
 
-extern const Kernels scalar_kernels, avx2_kernels, avx_vnni_kernels, avx512_kernels;
+extern const Kernels scalar_kernels, avx2_kernels, avx_vnni_kernels, avx512_kernels, avx512_paired_kernels;
 
 std::vector<Isa> usable_isas() {
   [[maybe_unused]] const CpuFeatures has = cpu_features();
   std::vector<Isa> usable;
 #if defined(__x86_64__)
-  if (has.avx512) usable.push_back({"avx512", &avx512_kernels});
+  if (has.avx512) {
+    usable = {{"avx512", &avx512_kernels}, {"avx512", &avx512_paired_kernels}};
+    if (has.separate_adders) std::swap(usable[0], usable[1]);
+  }
+  if (has.avx_vnni) usable.push_back({"avx_vnni", &avx_vnni_kernels});
   if (has.avx2) usable.push_back({"avx2", &avx2_kernels});
 #endif
   usable.push_back({"scalar", &scalar_kernels});
@@ -28,7 +32,7 @@ Isa choose_isa() {
   std::string names;
   for (const Isa& isa : usable) {
     if (isa.name == wanted) return isa;
-    names.append(names.empty() ? "" : ", ").append(isa.name);
+    if (!names.ends_with(isa.name)) names.append(names.empty() ? "" : ", ").append(isa.name);
   }
   fail("CARAVAN_ISA asks for \"{}\", which this processor cannot run. Unset it, or choose from: {}.", wanted, names);
 }

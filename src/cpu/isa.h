@@ -13,6 +13,7 @@ struct Isa {
 };
 
 // The instruction sets that this processor runs, fastest first. The last is always "scalar".
+// A name that is tuned in two ways comes twice, with the better tuning for this processor first.
 std::vector<Isa> usable_isas();
 // The fastest, or the one that CARAVAN_ISA names. Throws if this processor cannot run that one.
 Isa choose_isa();

@@ -37,9 +37,8 @@ struct PanelProduct {
   int tokens;
   float* out;  // [token][kPanelRows]
   size_t out_stride;
-  std::byte* scratch;  // groups * kScratchGroupBytes, aligned to 64
+  float* scratch;  // [token][kPanelRows]
 };
-inline constexpr size_t kScratchGroupBytes = kPanelRows * (kGroupValues + 4 * sizeof(float));
 
 struct MatrixKernel {
   ActivationFormat format;

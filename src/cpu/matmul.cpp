@@ -13,8 +13,7 @@ constexpr int kMostTileTokens = 12;
 size_t Matmul::scratch_bytes(int threads, int rows, int width, int channels, bool float_weights) {
   const size_t group_bytes = float_weights ? kMostGroupBytes : kGroupValues + 3 * sizeof(float);
   const size_t activations = (rows + kMostTileTokens) * group_bytes * (2 * groups_in(width) + groups_in(channels));
-  const size_t panel = groups_in(std::max(width, channels)) * kScratchGroupBytes;
-  return activations + threads * (panel + std::max(width, 2 * rows * kPanelRows) * sizeof(float));
+  return activations + threads * sizeof(float) * (rows * kPanelRows + std::max(width, 2 * rows * kPanelRows));
 }
 
 void Matmul::Activations::reset(const ActivationFormat& new_format, int new_rows, int columns) {
@@ -59,10 +58,10 @@ void Matmul::encode(const Source& source, const PackedMatrix& matrix, Activation
 void Matmul::multiply_panel(const Activations& input, const Target& target, int panel, const std::byte* next_panel,
                             float* out, size_t out_stride, Scratch& scratch) const {
   const PackedMatrix& matrix = *target.matrix;
-  scratch.panel.reserve(input.groups * kScratchGroupBytes);
+  scratch.totals.reserve(sizeof(float) * input.rows * kPanelRows);
   kernels_.matrix(matrix.shape.type)
       .multiply({matrix.panel(panel), next_panel, input.groups, input.memory.data(), input.rows, out, out_stride,
-                 scratch.panel.data()});
+                 scratch.totals.as<float>()});
   if (target.bias == nullptr) return;
   const int first = panel * kPanelRows;
   for (int row = 0; row < input.rows; ++row) {

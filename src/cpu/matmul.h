@@ -48,7 +48,7 @@ class Matmul {
   };
   // One thread's.
   struct Scratch {
-    Pages panel;
+    Pages totals;
     Pages floats;
   };
 

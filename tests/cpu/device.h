@@ -29,7 +29,9 @@ struct Device {
 
 class EveryIsa : public ::testing::TestWithParam<cpu::Isa> {
  public:
-  static std::string name(const ::testing::TestParamInfo<cpu::Isa>& info) { return std::string(info.param.name); }
+  static std::string name(const ::testing::TestParamInfo<cpu::Isa>& info) {
+    return std::string(info.param.name) + "_" + std::to_string(info.index);
+  }
 
  protected:
   std::mt19937 random{1};

@@ -4,6 +4,9 @@
 #include "cpu/kernels/elementwise.h"
 #include "cpu/kernels/float_product.h"
 #include "cpu/kernels/quantized_product.h"
+#ifdef CARAVAN_ISA_avx512
+#include "cpu/kernels/paired_arithmetic.h"
+#endif
 
 namespace caravan::cpu {
 namespace {
@@ -35,8 +38,27 @@ CacheKernel cache(KvType type) {
   return type == KvType::f16 ? cache_kernel<KvType::f16>() : cache_kernel<KvType::q8_0>();
 }
 
+#ifdef CARAVAN_ISA_avx512
+MatrixKernel paired_matrix(WeightType type) {
+  using enum WeightType;
+  switch (type) {
+    case q4_0: return quantized_kernel<q4_0, PairedArithmetic>();
+    case q4_1: return quantized_kernel<q4_1, PairedArithmetic>();
+    case q4_k: return quantized_kernel<q4_k, PairedArithmetic>();
+    default: return matrix(type);
+  }
+}
+#endif
+
+constexpr Kernels table(MatrixKernel (*matrices)(WeightType)) {
+  return {matrices, cache, merge, normalize, gate, rotate, add, scale};
+}
+
 }  // namespace
 
-extern const Kernels CARAVAN_KERNELS = {matrix, cache, merge, normalize, gate, rotate, add, scale};
+extern const Kernels CARAVAN_KERNELS = table(matrix);
+#ifdef CARAVAN_ISA_avx512
+extern const Kernels avx512_paired_kernels = table(paired_matrix);
+#endif
 
 }  // namespace caravan::cpu

@@ -49,13 +49,13 @@ CARAVAN_INLINE void arrange(Words (&/*quants*/)[kGroupWords]) {}
 
 template <int kFirst, int kCount, Scheme kScheme, int kVectors, int kTokens>
 CARAVAN_INLINE void add_products(Ints (&sums)[kVectors][kTokens], const WeightGroup<kScheme>* weights,
-                                 const ActivationGroup<kScheme.parts>* activations) {
+                                 const auto* activations) {
   CARAVAN_UNROLL for (int word = kFirst; word < kFirst + kCount; ++word) {
     CARAVAN_UNROLL for (int token = 0; token < kTokens; ++token) {
       const Ints four = splat(load<int32_t>(activations[token].quants + 4 * word));
       CARAVAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
         Ints sum = sums[vector][token];
-        asm(CARAVAN_VNNI_PREFIX "vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(weights[vector].quants[word]), "x"(four));
+        asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(weights[vector].quants[word]), "x"(four));
         sums[vector][token] = sum;
       }
     }
@@ -74,7 +74,7 @@ CARAVAN_INLINE __m256i pair_products(Words quants, __m256i four) {
 
 template <int kFirst, int kCount, Scheme kScheme, int kVectors, int kTokens>
 CARAVAN_INLINE void add_products(Ints (&sums)[kVectors][kTokens], const WeightGroup<kScheme>* weights,
-                                 const ActivationGroup<kScheme.parts>* activations) {
+                                 const auto* activations) {
   // How many words' products fit in 16 bits before they must be widened.
   constexpr int kFitting = kScheme.largest < 16 ? 8 : kScheme.largest < 32 ? 4 : kScheme.largest < 64 ? 2 : 1;
   constexpr int kRun = kFitting < kCount ? kFitting : kCount;

@@ -42,17 +42,21 @@ CARAVAN_INLINE Words look_up(const uint8_t (&table)[16], Words indices) {
 
 CARAVAN_INLINE void arrange(Words (&/*quants*/)[kGroupWords]) {}
 
+// Adds to each lane the dot product of its four bytes. With the intrinsic, GCC copies every sum there and back.
+CARAVAN_INLINE void add_dots(Ints& sums, Words unsigned_bytes, Words signed_bytes) {
+  Ints result = sums;
+  asm volatile("vpdpbusd %2, %1, %0" : "+v"(result) : "v"(unsigned_bytes), "v"(signed_bytes));
+  sums = result;
+}
+
 template <int kFirst, int kCount, Scheme kScheme, int kVectors, int kTokens>
 CARAVAN_INLINE void add_products(Ints (&sums)[kVectors][kTokens], const WeightGroup<kScheme>* weights,
-                                 const ActivationGroup<kScheme.parts>* activations) {
+                                 const auto* activations) {
   CARAVAN_UNROLL for (int word = kFirst; word < kFirst + kCount; ++word) {
     CARAVAN_UNROLL for (int token = 0; token < kTokens; ++token) {
-      const Ints four = splat(load<int32_t>(activations[token].quants + 4 * word));
+      const auto four = as<Words>(splat(load<int32_t>(activations[token].quants + 4 * word)));
       CARAVAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
-        // With the intrinsic, GCC copies every sum to another register and back.
-        Ints sum = sums[vector][token];
-        asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights[vector].quants[word]), "v"(four));
-        sums[vector][token] = sum;
+        add_dots(sums[vector][token], weights[vector].quants[word], four);
       }
     }
   }

@@ -57,7 +57,7 @@ CARAVAN_INLINE void arrange(Words (&/*quants*/)[kGroupWords]) {}
 
 template <int kFirst, int kCount, Scheme kScheme, int kVectors, int kTokens>
 CARAVAN_INLINE void add_products(Ints (&sums)[kVectors][kTokens], const WeightGroup<kScheme>* weights,
-                                 const ActivationGroup<kScheme.parts>* activations) {
+                                 const auto* activations) {
   using Shorts = int16_t __attribute__((vector_size(sizeof(Words))));
   for (int word = kFirst; word < kFirst + kCount; ++word) {
     CARAVAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) {

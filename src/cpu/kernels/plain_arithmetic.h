@@ -1,0 +1,97 @@
+#pragma once
+
+// How int8 activations are made, and how a group of them meets a group of weights.
+
+#include "cpu/simd/simd.h"
+
+namespace caravan::cpu {
+namespace {
+
+constexpr int kGroupVectors = kGroupValues / kLanes;
+
+// Fills `group` with levels from -kTop to kTop, and leaves them in `levels` too.
+template <int kTop, int kOffset, bool kSums, int kParts>
+CARAVAN_INLINE void encode_group(const float* values, ActivationGroup<kParts>& group, Ints (&levels)[kGroupVectors]) {
+  const float top = largest_magnitude(values);
+  group.scale = top * (1.0F / kTop);
+  const float inverse = top > 1e-30F ? kTop / top : 0;
+  Words sums[kParts] = {};
+  CARAVAN_UNROLL for (int vector = 0; vector < kGroupVectors; ++vector) {
+    levels[vector] = nearest(load<Floats>(values + vector * kLanes) * inverse);
+    store_i8(group.quants + vector * kLanes, levels[vector]);
+    sums[vector * kParts / kGroupVectors] += as<Words>(levels[vector]);
+  }
+  CARAVAN_UNROLL for (int part = 0; part < kParts; ++part) {
+    if constexpr (kSums) {
+      group.parts[part].sum = static_cast<float>(as<int32_t>(lane_sum(sums[part])));
+    } else {
+      group.parts[part].start = as<int32_t>(-kOffset * lane_sum(sums[part]));
+    }
+  }
+}
+
+template <int kParts, int kOffset, bool kSums>
+void encode_plain(const float* values, int groups, std::byte* out, size_t stride) {
+  for (int index = 0; index < groups; ++index, values += kGroupValues, out += stride) {
+    Ints levels[kGroupVectors];
+    encode_group<127, kOffset, kSums>(values, *reinterpret_cast<ActivationGroup<kParts>*>(out), levels);
+  }
+}
+
+// `products` are the exact dot products of one part of a group, times the weights' scales.
+template <int kPart, Scheme kScheme>
+CARAVAN_INLINE Floats add_scaled(Floats total, Floats products, const WeightGroup<kScheme>& weights,
+                                 const ActivationGroup<kScheme.parts>& activations) {
+  if constexpr (kScheme.minimums) {
+    products = fma(weights.factors[kScheme.parts + kPart], splat(activations.parts[kPart].sum), products);
+  }
+  return fma(products, splat(activations.scale), total);
+}
+
+template <int kPart, Scheme kScheme, int kVectors, int kTokens>
+CARAVAN_INLINE void add_part(Floats (&totals)[kVectors][kTokens], const WeightGroup<kScheme>* weights,
+                             const auto* activations) {
+  constexpr int kWords = kGroupWords / kScheme.parts;
+  Ints sums[kVectors][kTokens];
+  CARAVAN_UNROLL for (int token = 0; token < kTokens; ++token) {
+    CARAVAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
+      sums[vector][token] = kScheme.offset == 0 ? Ints{} : splat(activations[token].parts[kPart].start);
+    }
+  }
+  add_products<kPart * kWords, kWords>(sums, weights, activations);
+  CARAVAN_UNROLL for (int token = 0; token < kTokens; ++token) {
+    CARAVAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
+      const Floats products = to_floats(sums[vector][token]) * weights[vector].factors[kPart];
+      totals[vector][token] = add_scaled<kPart>(totals[vector][token], products, weights[vector], activations[token]);
+    }
+  }
+}
+
+// Adds one group to a tile of totals: a vector of rows for each of `weights`, by a token for each of `activations`.
+template <Scheme kScheme, int kVectors, int kTokens>
+CARAVAN_INLINE void accumulate(Floats (&totals)[kVectors][kTokens], const WeightGroup<kScheme>* weights,
+                               const auto* activations) {
+  add_part<0>(totals, weights, activations);
+  if constexpr (kScheme.parts == 2) add_part<1>(totals, weights, activations);
+}
+
+template <Scheme kScheme>
+CARAVAN_INLINE void expand_group(const WeightGroup<kScheme>& weights, WeightGroup<kScheme>& out) {
+  // A plain assignment would go through the stack.
+  CARAVAN_UNROLL for (int word = 0; word < kGroupWords; ++word) out.quants[word] = weights.quants[word];
+  CARAVAN_UNROLL for (size_t index = 0; index < sizeof weights.factors / sizeof(Floats); ++index) {
+    out.factors[index] = weights.factors[index];
+  }
+}
+
+// An arithmetic names its encoded activations, and the form in which weights wait for many tokens.
+template <Scheme kScheme>
+struct PlainArithmetic {
+  using Activations = ActivationGroup<kScheme.parts>;
+  using Expanded = WeightGroup<kScheme>;
+  static constexpr int kTop = 127;
+  static constexpr auto kEncode = encode_plain<kScheme.parts, kScheme.offset, kScheme.minimums>;
+};
+
+}  // namespace
+}  // namespace caravan::cpu
