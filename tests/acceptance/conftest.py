@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -9,6 +10,9 @@ import pytest
 from huggingface_hub import snapshot_download
 
 ROOT = Path(__file__).resolve().parents[2]
+
+# A shell's background jobs ignore Ctrl-C, and the programs that the tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Caravan:
