@@ -10,9 +10,9 @@
 namespace caravan::cpu {
 namespace {
 
-constexpr float kHidden = -__builtin_inff();
+inline constexpr float kHidden = -__builtin_inff();
 
-void merge(Softmax& into, float* into_sums, Softmax later, const float* later_sums, int size) {
+inline void merge(Softmax& into, float* into_sums, Softmax later, const float* later_sums, int size) {
   if (later.total == 0) return;
   if (into.total == 0) {
     into = later;
@@ -56,7 +56,7 @@ CARAVAN_INLINE void store_rows(const Floats (&totals)[kRows][kVectors], float* o
   }
 }
 
-constexpr int kTileColumns = kAttentionVectors * kLanes;
+inline constexpr int kTileColumns = kAttentionVectors * kLanes;
 
 // `keys` counts from the span's start here and below.
 template <KvType kType, int kRows>
@@ -83,7 +83,7 @@ template <KvType kType, int kRows>
 }
 
 // Turns one row's scores over `keys`, which start and end on whole vectors, into weights.
-Softmax weigh(float* scores, Visible keys, Visible seen) {
+inline Softmax weigh(float* scores, Visible keys, Visible seen) {
   for (int key = keys.begin; key < lesser(seen.begin, keys.end); ++key) scores[key] = kHidden;
   for (int key = greater(seen.end, keys.begin) / kLanes * kLanes; key < keys.end; key += kLanes) {
     store(scores + key, lane_numbers() + key < seen.end ? load<Floats>(scores + key) : splat(kHidden));

@@ -31,8 +31,8 @@ CARAVAN_INLINE Words nibbles(Fields fields, int offset, int word) {
   return byte_bits(fields.word(offset + word % 4 * 4), word / 4 * 4, 4);
 }
 
-constexpr int kSignedOffset = kUnsignedWeights ? 128 : 0;
-constexpr Scheme kSignedScheme = {1, kSignedOffset, kSignedBytes, false};
+inline constexpr int kSignedOffset = kUnsignedWeights ? 128 : 0;
+inline constexpr Scheme kSignedScheme = {1, kSignedOffset, kSignedBytes, false};
 
 struct Codebook {
   uint8_t values[16];
@@ -183,7 +183,7 @@ struct Decoder<WeightType::q6_k> {
   }
 };
 
-constexpr Codebook kIq4Book = moved_up(kIq4Values, kSignedOffset);
+inline constexpr Codebook kIq4Book = moved_up(kIq4Values, kSignedOffset);
 
 template <>
 struct Decoder<WeightType::iq4_nl> {

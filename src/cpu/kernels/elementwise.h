@@ -5,7 +5,7 @@
 namespace caravan::cpu {
 namespace {
 
-constexpr float kLog2E = 1.44269504F;
+inline constexpr float kLog2E = 1.44269504F;
 
 // 2^x for x up to 127, within 2e-7 of the result. Exactly 1 at 0, and exactly 0 from -127 down.
 CARAVAN_INLINE Floats power_of_two(Floats x) {
@@ -22,7 +22,7 @@ CARAVAN_INLINE Floats power_of_two(Floats x) {
   return series * as<Floats>(as<Words>(whole) << 23);
 }
 
-void gate(float* gates, const float* ups, int count) {
+inline void gate(float* gates, const float* ups, int count) {
   for (int index = 0; index < count; index += kLanes) {
     const auto value = load<Floats>(gates + index);
     const Floats silu = value / (1 + power_of_two(minimum(splat(126.0F), value * -kLog2E)));
@@ -30,7 +30,7 @@ void gate(float* gates, const float* ups, int count) {
   }
 }
 
-void normalize(const float* values, const float* weights, float epsilon, int count, float* out) {
+inline void normalize(const float* values, const float* weights, float epsilon, int count, float* out) {
   constexpr int kChains = 4;
   Floats squares[kChains] = {};
   int index = 0;
@@ -50,7 +50,7 @@ void normalize(const float* values, const float* weights, float epsilon, int cou
   for (; index < count; ++index) out[index] = values[index] * factor * weights[index];
 }
 
-void rotate(float* values, const float* turns, int heads, int head_size) {
+inline void rotate(float* values, const float* turns, int heads, int head_size) {
   // A lane of 64 bits holds one pair, so shifts swap and copy its halves on any instruction set.
   using Pairs = uint64_t __attribute__((vector_size(sizeof(Floats))));
   for (int head = 0; head < heads; ++head, values += head_size) {
@@ -71,7 +71,7 @@ void rotate(float* values, const float* turns, int heads, int head_size) {
   }
 }
 
-void add(float* sum, const float* addend, int count) {
+inline void add(float* sum, const float* addend, int count) {
   int index = 0;
   for (; index + kLanes <= count; index += kLanes) {
     store(sum + index, load<Floats>(sum + index) + load<Floats>(addend + index));
@@ -79,7 +79,7 @@ void add(float* sum, const float* addend, int count) {
   for (; index < count; ++index) sum[index] += addend[index];
 }
 
-void scale(const float* values, float factor, int count, float* out) {
+inline void scale(const float* values, float factor, int count, float* out) {
   int index = 0;
   for (; index + kLanes <= count; index += kLanes) store(out + index, load<Floats>(values + index) * factor);
   for (; index < count; ++index) out[index] = values[index] * factor;

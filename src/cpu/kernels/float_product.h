@@ -7,7 +7,7 @@
 namespace caravan::cpu {
 namespace {
 
-void copy_activations(const float* values, int groups, std::byte* out, size_t stride) {
+inline void copy_activations(const float* values, int groups, std::byte* out, size_t stride) {
   for (int group = 0; group < groups; ++group) {
     __builtin_memcpy(out + group * stride, values + group * kGroupValues, kGroupValues * sizeof(float));
   }

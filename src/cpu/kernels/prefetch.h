@@ -5,9 +5,9 @@
 namespace caravan::cpu {
 namespace {
 
-constexpr int kCacheLine = 64;
+inline constexpr int kCacheLine = 64;
 // How far ahead of a streaming read to ask for memory. The hardware alone stops at page edges and starts slowly.
-constexpr int kStreamAhead = 4096;
+inline constexpr int kStreamAhead = 4096;
 
 // Asking for an address that is not mapped does no harm.
 template <int kBytes>

@@ -8,7 +8,7 @@
 namespace caravan::cpu {
 namespace {
 
-constexpr int kPanelVectors = kPanelRows / kLanes;
+inline constexpr int kPanelVectors = kPanelRows / kLanes;
 
 template <int kParts, int kOffset, bool kSums>
 void encode_activations(const float* values, int groups, std::byte* out, size_t stride) {

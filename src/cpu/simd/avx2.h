@@ -10,15 +10,15 @@ namespace caravan::cpu {
 namespace {
 
 #ifdef CARAVAN_ISA_avx_vnni
-constexpr bool kUnsignedWeights = true;
+inline constexpr bool kUnsignedWeights = true;
 #else
-constexpr bool kUnsignedWeights = false;
+inline constexpr bool kUnsignedWeights = false;
 #endif
-constexpr int kTileVectors = 2;
-constexpr int kTileTokens = 4;
-constexpr int kDirectTokens = 2;
-constexpr int kFloatTileTokens = 6;
-constexpr int kAttentionVectors = 2;
+inline constexpr int kTileVectors = 2;
+inline constexpr int kTileTokens = 4;
+inline constexpr int kDirectTokens = 2;
+inline constexpr int kFloatTileTokens = 6;
+inline constexpr int kAttentionVectors = 2;
 
 CARAVAN_INLINE Floats fma(Floats left, Floats right, Floats addend) { return _mm256_fmadd_ps(left, right, addend); }
 CARAVAN_INLINE Floats maximum(Floats left, Floats right) { return _mm256_max_ps(left, right); }

@@ -12,12 +12,12 @@
 namespace caravan::cpu {
 namespace {
 
-constexpr bool kUnsignedWeights = true;
-constexpr int kTileVectors = 2;
-constexpr int kTileTokens = 6;
-constexpr int kDirectTokens = 4;
-constexpr int kFloatTileTokens = 12;
-constexpr int kAttentionVectors = 4;
+inline constexpr bool kUnsignedWeights = true;
+inline constexpr int kTileVectors = 2;
+inline constexpr int kTileTokens = 6;
+inline constexpr int kDirectTokens = 4;
+inline constexpr int kFloatTileTokens = 12;
+inline constexpr int kAttentionVectors = 4;
 
 CARAVAN_INLINE Floats fma(Floats left, Floats right, Floats addend) { return _mm512_fmadd_ps(left, right, addend); }
 CARAVAN_INLINE Floats maximum(Floats left, Floats right) { return _mm512_max_ps(left, right); }

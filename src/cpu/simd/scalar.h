@@ -8,12 +8,12 @@
 namespace caravan::cpu {
 namespace {
 
-constexpr bool kUnsignedWeights = false;
-constexpr int kTileVectors = 1;
-constexpr int kTileTokens = 2;
-constexpr int kDirectTokens = 0;
-constexpr int kFloatTileTokens = 4;
-constexpr int kAttentionVectors = 2;
+inline constexpr bool kUnsignedWeights = false;
+inline constexpr int kTileVectors = 1;
+inline constexpr int kTileTokens = 2;
+inline constexpr int kDirectTokens = 0;
+inline constexpr int kFloatTileTokens = 4;
+inline constexpr int kAttentionVectors = 2;
 
 template <class Vector, class Lane>
 CARAVAN_INLINE Vector from_lanes(Lane lane) {

@@ -17,7 +17,7 @@
 namespace caravan::cpu {
 namespace {
 
-constexpr int kLanes = CARAVAN_LANES;
+inline constexpr int kLanes = CARAVAN_LANES;
 
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
@@ -108,8 +108,8 @@ struct Scheme {
   int largest;  // the largest quant, or kSignedBytes
   bool minimums;
 };
-constexpr int kSignedBytes = 255;
-constexpr int kGroupWords = kGroupValues / 4;
+inline constexpr int kSignedBytes = 255;
+inline constexpr int kGroupWords = kGroupValues / 4;
 
 // A group of weights for kLanes rows. A lane of quants[w] holds values 4w to 4w + 3 of its row, a byte each.
 template <Scheme kScheme>
