@@ -13,13 +13,13 @@ namespace caravan::cpu {
 namespace {
 
 // With activations up to 120, w0 + 120 + a1 fits an unsigned byte and w1 - 8 + a0 a signed one.
-constexpr int kPairedTop = 120;
-constexpr int kSecondShift = 8;
+inline constexpr int kPairedTop = 120;
+inline constexpr int kSecondShift = 8;
 // Word w pairs with word w + 4. With three pairs and two words left alone, adders and multipliers are equally busy.
-constexpr int kPairs = 3;
-constexpr int kHalfWords = kGroupWords / 2;
+inline constexpr int kPairs = 3;
+inline constexpr int kHalfWords = kGroupWords / 2;
 // A sum that starts from the bits of this float is that float plus the sum, and needs no conversion.
-constexpr float kFloatBase = 0x1.8p23F;
+inline constexpr float kFloatBase = 0x1.8p23F;
 
 using Bytes = uint8_t __attribute__((vector_size(sizeof(Words))));
 

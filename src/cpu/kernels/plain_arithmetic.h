@@ -7,7 +7,7 @@
 namespace caravan::cpu {
 namespace {
 
-constexpr int kGroupVectors = kGroupValues / kLanes;
+inline constexpr int kGroupVectors = kGroupValues / kLanes;
 
 // Fills `group` with levels from -kTop to kTop, and leaves them in `levels` too.
 template <int kTop, int kOffset, bool kSums, int kParts>

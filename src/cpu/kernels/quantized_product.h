@@ -9,10 +9,10 @@
 namespace caravan::cpu {
 namespace {
 
-constexpr int kPanelVectors = kPanelRows / kLanes;
-constexpr int kStrips = kPanelVectors / kTileVectors;
+inline constexpr int kPanelVectors = kPanelRows / kLanes;
+inline constexpr int kStrips = kPanelVectors / kTileVectors;
 // This many expanded groups, about 20 KB, stay in the first-level cache while all tokens pass.
-constexpr int kChunkGroups = 16;
+inline constexpr int kChunkGroups = 16;
 
 template <WeightType kType>
 struct Blocks {
