@@ -19,13 +19,14 @@ struct Blocks {
   static constexpr int kGroups = type_info(kType).block_values / kGroupValues;
   static constexpr int kBytes = type_info(kType).block_bytes * kPanelRows;
   static constexpr int kGroupBytes = kBytes / kGroups;
+  static constexpr int kShare = kGroupBytes / kPanelVectors;  // of one vector of rows
 };
 
 // For a few tokens: memory sets the pace, so weights are used as they are decoded.
 template <WeightType kType, class Activations, int kTokens>
 void multiply_directly(const PanelProduct& product) {
   constexpr int kGroups = Blocks<kType>::kGroups;
-  constexpr int kShare = Blocks<kType>::kGroupBytes / kPanelVectors;
+  constexpr int kShare = Blocks<kType>::kShare;
   const auto* activations = reinterpret_cast<const Activations*>(product.activations);
   const std::byte* block = product.panel;
   Floats totals[kPanelVectors][1][kTokens] = {};
@@ -53,9 +54,12 @@ using Chunk = Expanded[kStrips][kChunkGroups][kTileVectors];
 
 template <WeightType kType, class Expanded>
 [[gnu::noinline]] void expand(const std::byte* block, int groups, Chunk<Expanded>& chunk) {
+  const std::byte* ahead = block + kStreamAhead / 2;
   for (int first = 0; first < groups; first += Blocks<kType>::kGroups, block += Blocks<kType>::kBytes) {
     for (int vector = 0; vector < kPanelVectors; ++vector) {
       Decoder<kType>::decode({block, vector * kLanes}, [&](int group, const auto& weights) CARAVAN_LAMBDA {
+        prefetch<Blocks<kType>::kShare>(ahead);
+        ahead += Blocks<kType>::kShare;
         expand_group(weights, chunk[vector / kTileVectors][first + group][vector % kTileVectors]);
       });
     }

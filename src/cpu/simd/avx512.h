@@ -15,7 +15,7 @@ namespace {
 inline constexpr bool kUnsignedWeights = true;
 inline constexpr int kTileVectors = 2;
 inline constexpr int kTileTokens = 6;
-inline constexpr int kDirectTokens = 4;
+inline constexpr int kDirectTokens = 6;
 inline constexpr int kFloatTileTokens = 12;
 inline constexpr int kAttentionVectors = 4;
 
@@ -54,6 +54,16 @@ CARAVAN_INLINE void add_products(Ints (&sums)[kVectors][kTokens], const WeightGr
                                  const auto* activations) {
   CARAVAN_UNROLL for (int word = kFirst; word < kFirst + kCount; ++word) {
     CARAVAN_UNROLL for (int token = 0; token < kTokens; ++token) {
+      if constexpr (kVectors == 1) {
+        // With one user, the broadcast is cheaper as part of the product.
+        Ints sum = sums[0][token];
+        asm("vpdpbusd %2%{1to16%}, %1, %0"
+            : "+v"(sum)
+            : "v"(weights->quants[word]),
+              "m"(*reinterpret_cast<const int8_t(*)[4]>(activations[token].quants + 4 * word)));
+        sums[0][token] = sum;
+        continue;
+      }
       const auto four = as<Words>(splat(load<int32_t>(activations[token].quants + 4 * word)));
       CARAVAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
         add_dots(sums[vector][token], weights[vector].quants[word], four);
