@@ -39,7 +39,7 @@ CARAVAN_INLINE void multiply_rows(Floats (&totals)[kRows][kVectors], const float
     Floats loaded[kVectors];
     CARAVAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) loaded[vector] = columns(step, vector);
     CARAVAN_UNROLL for (int row = 0; row < kRows; ++row) {
-      const Floats factor = splat(rows[row * stride + step]);
+      const auto factor = as_factor(rows[row * stride + step]);
       CARAVAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
         totals[row][vector] = fma(loaded[vector], factor, totals[row][vector]);
       }

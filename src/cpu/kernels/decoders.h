@@ -21,7 +21,15 @@ struct Fields {
 
 // `count` bits of each byte, moved from bit `from` to bit `to`.
 CARAVAN_INLINE Words byte_bits(Words words, int from, int count, int to = 0) {
+#ifdef CARAVAN_NEON
+  // A shift of single bytes often leaves nothing to mask.
+  using Bytes = uint8_t __attribute__((vector_size(sizeof words)));
+  const Bytes moved = from >= to ? as<Bytes>(words) >> (from - to) : as<Bytes>(words) << (to - from);
+  if (from + count == 8 && to == 0) return as<Words>(moved);
+  return as<Words>(moved & static_cast<uint8_t>(((1U << count) - 1) << to));
+#else
   return (from >= to ? words >> (from - to) : words << (to - from)) & (((1U << count) - 1) << to) * 0x01010101U;
+#endif
 }
 
 CARAVAN_INLINE Floats byte_value(Words words, int byte) { return to_floats(words >> 8 * byte & 0xFF); }
@@ -48,7 +56,6 @@ template <Scheme kScheme, class Quants, class... Factors>
 CARAVAN_INLINE WeightGroup<kScheme> make_group(Quants quants, Factors... factors) {
   WeightGroup<kScheme> group = {{}, {factors...}};
   CARAVAN_UNROLL for (int word = 0; word < kGroupWords; ++word) group.quants[word] = quants(word);
-  arrange(group.quants);
   return group;
 }
 

@@ -36,7 +36,7 @@ template <WeightType kType, int kVectors, int kTokens>
         values[vector] = load_weights<kType>(weights + vector * kLanes * kWidth);
       }
       CARAVAN_UNROLL for (int token = 0; token < kTokens; ++token) {
-        const Floats activation = splat(activations[token * kGroupValues + column]);
+        const auto activation = as_factor(activations[token * kGroupValues + column]);
         CARAVAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
           totals[vector][token] = fma(values[vector], activation, totals[vector][token]);
         }

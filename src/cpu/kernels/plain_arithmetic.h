@@ -43,9 +43,9 @@ template <int kPart, Scheme kScheme>
 CARAVAN_INLINE Floats add_scaled(Floats total, Floats products, const WeightGroup<kScheme>& weights,
                                  const ActivationGroup<kScheme.parts>& activations) {
   if constexpr (kScheme.minimums) {
-    products = fma(weights.factors[kScheme.parts + kPart], splat(activations.parts[kPart].sum), products);
+    products = fma(weights.factors[kScheme.parts + kPart], as_factor(activations.parts[kPart].sum), products);
   }
-  return fma(products, splat(activations.scale), total);
+  return fma(products, as_factor(activations.scale), total);
 }
 
 template <int kPart, Scheme kScheme, int kVectors, int kTokens>

@@ -5,6 +5,9 @@
 #include "cpu/kernels/decoders.h"
 #include "cpu/kernels/plain_arithmetic.h"
 #include "cpu/kernels/prefetch.h"
+#ifdef CARAVAN_NEON
+#include "cpu/kernels/centred_arithmetic.h"
+#endif
 
 namespace caravan::cpu {
 namespace {
@@ -145,7 +148,11 @@ void multiply_quantized(const PanelProduct& product) {
   multiply_expanded<Arithmetic>(product, Blocks<kType>::kGroupBytes, expand<kType, typename Arithmetic::Expanded>);
 }
 
+#ifdef CARAVAN_NEON
+template <WeightType kType, template <Scheme> class ArithmeticOf = CentredArithmetic>
+#else
 template <WeightType kType, template <Scheme> class ArithmeticOf = PlainArithmetic>
+#endif
 MatrixKernel quantized_kernel() {
   using Arithmetic = ArithmeticOf<Decoder<kType>::kScheme>;
   return {{Arithmetic::kEncode, sizeof(typename Arithmetic::Activations), kTileTokens, Arithmetic::kTop},

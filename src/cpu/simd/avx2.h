@@ -43,7 +43,7 @@ CARAVAN_INLINE Words look_up(const uint8_t (&table)[16], Words indices) {
   return as<Words>(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table)), as<__m256i>(indices)));
 }
 
-CARAVAN_INLINE void arrange(Words (&/*quants*/)[kGroupWords]) {}
+CARAVAN_INLINE Floats as_factor(float value) { return splat(value); }
 
 #ifdef CARAVAN_ISA_avx_vnni
 

@@ -40,7 +40,7 @@ CARAVAN_INLINE Words look_up(const uint8_t (&table)[16], Words indices) {
   return as<Words>(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load<__m128i>(table)), as<__m512i>(indices)));
 }
 
-CARAVAN_INLINE void arrange(Words (&/*quants*/)[kGroupWords]) {}
+CARAVAN_INLINE Floats as_factor(float value) { return splat(value); }
 
 // Adds to each lane the dot product of its four bytes. With the intrinsic, GCC copies every sum there and back.
 CARAVAN_INLINE void add_dots(Ints& sums, Words unsigned_bytes, Words signed_bytes) {

@@ -53,7 +53,7 @@ inline Words look_up(const uint8_t (&table)[16], Words indices) {
   return load<Words>(bytes);
 }
 
-CARAVAN_INLINE void arrange(Words (&/*quants*/)[kGroupWords]) {}
+CARAVAN_INLINE Floats as_factor(float value) { return splat(value); }
 
 template <int kFirst, int kCount, Scheme kScheme, int kVectors, int kTokens>
 CARAVAN_INLINE void add_products(Ints (&sums)[kVectors][kTokens], const WeightGroup<kScheme>* weights,
