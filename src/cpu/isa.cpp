@@ -9,6 +9,7 @@
 namespace caravan::cpu {
 
 extern const Kernels scalar_kernels, avx2_kernels, avx_vnni_kernels, avx512_kernels, avx512_paired_kernels;
+extern const Kernels neon_kernels, dotprod_kernels, i8mm_kernels;
 
 std::vector<Isa> usable_isas() {
   [[maybe_unused]] const CpuFeatures has = cpu_features();
@@ -20,6 +21,10 @@ std::vector<Isa> usable_isas() {
   }
   if (has.avx_vnni) usable.push_back({"avx_vnni", &avx_vnni_kernels});
   if (has.avx2) usable.push_back({"avx2", &avx2_kernels});
+#elif defined(__aarch64__)
+  if (has.i8mm) usable.push_back({"i8mm", &i8mm_kernels});
+  if (has.dotprod) usable.push_back({"dotprod", &dotprod_kernels});
+  if (has.neon) usable.push_back({"neon", &neon_kernels});
 #endif
   usable.push_back({"scalar", &scalar_kernels});
   return usable;
