@@ -3,6 +3,7 @@ project(Caravan VERSION 0.1.0 LANGUAGES CXX)
 
 option(CARAVAN_TESTS "Build the tests" OFF)
 option(CARAVAN_WERROR "Treat warnings as errors" OFF)
+option(CARAVAN_EMULATED_ARM "Build only the CPU back end and its tests, to run under qemu-aarch64" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -20,6 +21,10 @@ if(CARAVAN_WERROR)
 endif()
 
 find_package(Threads REQUIRED)
+if(CARAVAN_EMULATED_ARM)
+  include(cmake/EmulatedArm.cmake)
+  return()
+endif()
 find_package(PkgConfig REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)

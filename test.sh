@@ -41,6 +41,9 @@ step "C++ tests"
 ctest --test-dir "$BUILD" --parallel "$JOBS" --output-on-failure --no-tests=error
 if [[ $* == quick ]]; then exit; fi
 
+step "ARM kernels, emulated"
+scripts/test_arm.sh
+
 step "Acceptance tests"
 prepare_python
 CARAVAN_BINARY=$BUILD/caravan "$VENV/bin/python" -m pytest tests/acceptance

@@ -18,17 +18,27 @@ run_mypy() {
   ((${#sources[@]} == 0)) || "$python" -m mypy "${sources[@]}"
 }
 
-# The commands are written for GCC, which has warnings that clang does not know.
-run_clang_tidy() {
-  "$python" -c 'import json, sys; print(*sorted({c["file"] for c in json.load(sys.stdin)}), sep="\0", end="")' \
-    <"$build/compile_commands.json" |
-    xargs -0 -n 1 -P "$jobs" clang-tidy -p "$build" --quiet --extra-arg=-Wno-unknown-warning-option 2>&1 |
-    sed -E '/^[0-9]+ warnings? generated\.$/d'
+# tidy BUILD_FOLDER, with the files on standard input.
+# The commands are written for GCC, which has warnings and optimisations that clang does not know.
+tidy() {
+  xargs -0 -n 1 -P "$jobs" clang-tidy -p "$1" --quiet --extra-arg=-Wno-unknown-warning-option \
+    --extra-arg=-Wno-ignored-optimization-argument 2>&1 | sed -E '/^[0-9]+ warnings? generated\.$/d'
 }
 
-for linter in clang_format ruff mypy clang_tidy; do
-  echo "${linter/_/-}" >&2
-  "run_$linter" || failed+=("${linter/_/-}")
+run_clang_tidy() {
+  "$python" -c 'import json, sys; print(*sorted({c["file"] for c in json.load(sys.stdin)}), sep="\0", end="")' \
+    <"$build/compile_commands.json" | tidy "$build"
+}
+
+# Only the files whose code differs on ARM, where scripts/test_arm.sh has built them.
+run_clang_tidy_for_arm() {
+  [[ ! -f $build/arm/compile_commands.json ]] ||
+    printf '%s\0' src/cpu/kernels/table.cpp src/cpu/isa.cpp src/base/cpu_features.cpp | tidy "$build/arm"
+}
+
+for linter in clang_format ruff mypy clang_tidy clang_tidy_for_arm; do
+  echo "${linter//_/-}" >&2
+  "run_$linter" || failed+=("${linter//_/-}")
 done
 if ((${#failed[@]})); then
   echo "Lint failed: ${failed[*]}" >&2

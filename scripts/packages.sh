@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced: installs the system packages of a group, which is "build" or "test".
+# Sourced: installs the system packages of a group, which is "build", "test" or "emulation".
 
 # Group, apt name, Homebrew name; "-" where the system already has it or there is none.
 PACKAGES="
@@ -22,8 +22,10 @@ test  libgmock-dev         -
 test  librapidcheck-dev    rapidcheck
 test  clang-format         clang-format
 test  clang-tidy           llvm
-test  qemu-user            -
 test  python3-venv         python3
+emulation qemu-user             -
+emulation g++-aarch64-linux-gnu -
+emulation googletest            -
 "
 
 say() { printf '%s\n' "$*" >&2; }
@@ -61,7 +63,8 @@ install_with_apt() {
   fi
   # One broken source fails the update, though the packages may still be there.
   "${as_root[@]}" apt-get update -q || true
-  "${as_root[@]}" apt-get install -q -y --no-install-recommends -o DPkg::Lock::Timeout=120 "${missing[@]}"
+  # A cross compiler conflicts with gcc-multilib, which is not ours to remove.
+  "${as_root[@]}" apt-get install -q -y --no-install-recommends --no-remove -o DPkg::Lock::Timeout=120 "${missing[@]}"
 }
 
 install_with_brew() {
