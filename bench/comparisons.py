@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import gguf
-from engines import PREFILL_TOKENS, Caravan, Peer, Rates, Work, seconds_of
+from engines import PREFILL_TOKENS, Caravan, Peer, Work, seconds_of
 
 PHASES = ("prefill", "decode")
 
@@ -50,26 +50,31 @@ class Costs:
         )
 
 
-def fastest_peers(peers: list[Peer], work: Work) -> dict[str, Peer]:
-    trials = {peer: peer.rates(work, set(PHASES)) for peer in peers}
-    for peer, rates in trials.items():
-        print(f"{work.model.stem}, trial of {peer.name}: {rates}", file=sys.stderr)
-    return {phase: max(peers, key=lambda peer: trials[peer][phase]) for phase in PHASES}  # noqa: B023
+def best_figures(contenders: dict[str, list[Peer]], work: Work) -> dict[str, tuple[float, Peer]]:
+    """Runs each peer once, for the phases in which it contends."""
+    best: dict[str, tuple[float, Peer]] = {}
+    for peer in dict.fromkeys(peer for peers in contenders.values() for peer in peers):
+        phases = {phase for phase, peers in contenders.items() if peer in peers}
+        rates = peer.rates(work, phases)
+        print(f"  {peer.name}: {rates}", file=sys.stderr)
+        for phase in phases:
+            if phase not in best or rates[phase] > best[phase][0]:
+                best[phase] = (rates[phase], peer)
+    return best
 
 
 def against_peers(ours: Caravan, peers: list[Peer], work: Work, pairs: int, label: str = "") -> list[Row]:
+    """The first round tries every peer and setting; the later ones only the winner of each phase."""
     costs = Costs.of(work.model)
-    winners = fastest_peers(peers, work)
-    rows = {phase: Row(work.model.stem, phase + label, winners[phase].name) for phase in PHASES}
+    contenders = dict.fromkeys(PHASES, peers)
+    rows = {phase: Row(work.model.stem, phase + label, "") for phase in PHASES}
     for _ in range(pairs):
         limits = ours.limits(work.threads)
         result = ours.bench(work, set(PHASES), "--repeat", 1)
-        theirs: Rates = {}
-        for peer in dict.fromkeys(winners.values()):
-            phases = {phase for phase in PHASES if winners[phase] == peer}
-            theirs |= {phase: rate for phase, rate in peer.rates(work, phases).items() if phase in phases}
-        for phase, row in rows.items():
-            row.add(result[f"{phase}_tps"], theirs[phase])
+        for phase, (rate, winner) in best_figures(contenders, work).items():
+            contenders[phase] = [winner]
+            rows[phase].against = winner.name
+            rows[phase].add(result[f"{phase}_tps"], rate)
         decode_bytes = costs.bytes_per_token + work.depth * costs.kv_bytes_per_token
         rows["decode"].limit.append(limits["bytes_per_second"] / decode_bytes)
         if not label:  # the int8 limit counts neither attention nor a narrower instruction set

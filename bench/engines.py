@@ -125,8 +125,8 @@ class IkLlamaCpp:
             self.folder / "llama-sweep-bench",
             *("-m", work.model, "-t", work.threads, "-n", work.decode_tokens, "-ub", PREFILL_TOKENS),
             *("-c", work.depth + PREFILL_TOKENS, "--sweep-stride", work.depth // PREFILL_TOKENS),
-            *("--output-format", "jsonl", *["-rtr"] * self.repack),
-        ).stdout
+            *("--output-format", "jsonl", "--log-disable", *["-rtr"] * self.repack),
+        ).stderr
         rows = [json.loads(line) for line in printed.splitlines() if '"speed_pp"' in line]
         row = next(row for row in rows if row["n_kv"] == work.depth)
         return {"prefill": row["speed_pp"], "decode": row["speed_tg"]}

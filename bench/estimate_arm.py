@@ -64,7 +64,7 @@ def kernels(source: Path) -> list[Kernel]:
     # Tiles are shared by the types of one Scheme: parts, offset, largest quant, minimums.
     schemes = {"q4_0": "1, 8, 15", "q4_k": "1, 0, 15, true", "q6_k": "2, 32, 63", "q8_0": "1, 0, 255"}
     found = [
-        Kernel(f"{name.upper()}, many tokens", rf"multiply_tile<.*Scheme{{{scheme}(, false)?}}", BYTE_PRODUCTS)
+        Kernel(f"{name.upper()}, many tokens", rf"multiply_tiles<.*Scheme{{{scheme}(, false)?}}", BYTE_PRODUCTS)
         for name, scheme in schemes.items()
     ]
     found += [

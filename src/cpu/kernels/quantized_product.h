@@ -73,68 +73,78 @@ template <WeightType kType, class Expanded>
 struct Pass {
   int groups;
   int tile_tokens;
-  size_t tile_bytes;     // from one tile's activations to the next's
+  int token_groups;      // in a whole row of activations
   const float* carried;  // the totals of earlier chunks, [token][kPanelRows]; null in the first
   float* out;
   size_t out_stride;
   Prefetcher prefetcher;
 };
 
-template <int kTokens, class Expanded, class Activations>
-[[gnu::noinline]] void multiply_tile(const Expanded* weights, const Activations* activations, int first_token,
-                                     int first_row, Pass& pass) {
+template <int kTokens>
+CARAVAN_INLINE void multiply_tile(const auto* weights, const auto* activations, size_t first_token, size_t first_row,
+                                  Pass& pass) {
   Floats totals[kTileVectors][kTokens];
   CARAVAN_UNROLL for (int token = 0; token < kTokens; ++token) {
     CARAVAN_UNROLL for (int vector = 0; vector < kTileVectors; ++vector) {
-      const int index = (first_token + token) * kPanelRows + first_row + vector * kLanes;
+      const size_t index = (first_token + token) * kPanelRows + first_row + vector * kLanes;
       totals[vector][token] = pass.carried == nullptr ? Floats{} : load<Floats>(pass.carried + index);
     }
   }
-  Prefetcher prefetcher = pass.prefetcher;
   for (int group = 0; group < pass.groups; ++group, weights += kTileVectors, activations += pass.tile_tokens) {
-    prefetcher.step();
-    prefetch<kTileTokens * sizeof(Activations)>(reinterpret_cast<const std::byte*>(activations) + pass.tile_bytes);
+    pass.prefetcher.step();
     accumulate(totals, weights, activations);
   }
-  pass.prefetcher = prefetcher;
-  const size_t stride = pass.out_stride;
-  float* out = pass.out + first_token * stride + first_row;
-  CARAVAN_UNROLL for (int token = 0; token < kTokens; ++token) {
+  float* out = pass.out + first_token * pass.out_stride + first_row;
+  CARAVAN_UNROLL for (int token = 0; token < kTokens; ++token, out += pass.out_stride) {
     CARAVAN_UNROLL for (int vector = 0; vector < kTileVectors; ++vector) {
-      store(out + token * stride + vector * kLanes, totals[vector][token]);
+      store(out + vector * kLanes, totals[vector][token]);
     }
   }
+}
+
+// Tokens [begin, end), kTokens at a time.
+template <int kTokens, class Expanded, class Activations>
+[[gnu::noinline]] void multiply_tiles(const Chunk<Expanded>& chunk, const Activations* activations, size_t begin,
+                                      size_t end, Pass& shared_pass) {
+  Pass pass = shared_pass;  // a copy can stay in registers
+  for (size_t token = begin; token < end; token += kTokens) {
+    _Pragma("GCC unroll 1") for (int strip = 0; strip < kStrips; ++strip) {
+      multiply_tile<kTokens>(chunk[strip][0], activations + token * pass.token_groups, token,
+                             strip * kTileVectors * kLanes, pass);
+    }
+  }
+  shared_pass.prefetcher = pass.prefetcher;
 }
 
 // For many tokens: arithmetic sets the pace, so each chunk of the panel is decoded once for all of them.
 template <class Arithmetic>
 void multiply_expanded(const PanelProduct& product, size_t group_bytes,
                        void (*expand_chunk)(const std::byte*, int, Chunk<typename Arithmetic::Expanded>&)) {
-  const auto* activations = reinterpret_cast<const typename Arithmetic::Activations*>(product.activations);
   const int tile_tokens = lesser(product.tokens, kTileTokens);
   const int tiles = (product.tokens + kTileTokens - 1) / kTileTokens;
+  const int whole = product.tokens / kTileTokens * kTileTokens;
   Chunk<typename Arithmetic::Expanded> chunk;
   int first = 0;
   do {
     const int groups = lesser(product.groups - first, kChunkGroups);
     const bool last = first + groups == product.groups;
     const std::byte* blocks = product.panel + first * group_bytes;
+    const auto* activations =
+        reinterpret_cast<const typename Arithmetic::Activations*>(product.activations) + first * tile_tokens;
     expand_chunk(blocks, groups, chunk);
     Pass pass = {groups,
                  tile_tokens,
-                 sizeof *activations * kTileTokens * product.groups,
+                 product.groups,
                  first == 0 ? nullptr : product.scratch,
                  last ? product.out : product.scratch,
                  last ? product.out_stride : kPanelRows,
                  {last ? product.next_panel : blocks + groups * group_bytes, kChunkGroups * group_bytes,
                   greater(1, tiles * kStrips * groups)}};
-    for (int token = 0; token < product.tokens; token += kTileTokens) {
-      for (int strip = 0; strip < kStrips; ++strip) {
-        with_constant<kTileTokens>(product.tokens - token, [&](auto tokens) CARAVAN_LAMBDA {
-          multiply_tile<tokens.value>(chunk[strip][0], activations + token * product.groups + first * tile_tokens,
-                                      token, strip * kTileVectors * kLanes, pass);
-        });
-      }
+    multiply_tiles<kTileTokens>(chunk, activations, 0, whole, pass);
+    if (whole < product.tokens) {
+      with_constant<kTileTokens - 1>(product.tokens - whole, [&](auto tokens) {
+        multiply_tiles<tokens.value>(chunk, activations, whole, product.tokens, pass);
+      });
     }
     first += groups;
   } while (first < product.groups);
