@@ -19,7 +19,7 @@ CARAVAN_INLINE void prefetch(const std::byte* address) {
 class Prefetcher {
  public:
   CARAVAN_INLINE Prefetcher(const std::byte* address, size_t bytes, int steps)
-      : next_(address), end_(address + bytes), lines_(static_cast<int>(bytes / kCacheLine / steps) + 1) {}
+      : next_(address), end_(address + bytes), lines_((static_cast<int>(bytes / kCacheLine) + steps - 1) / steps) {}
 
   CARAVAN_INLINE void step() {
     if (next_ >= end_) return;
