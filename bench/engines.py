@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import tempfile
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,7 +32,9 @@ class Work:
         return PREFILL_TOKENS if phase == "prefill" else self.decode_tokens
 
 
-def finished(*command: object, environment: dict[str, str] | None = None) -> subprocess.CompletedProcess[str]:
+def finished(
+    *command: object, environment: dict[str, str] | None = None, folder: str | None = None
+) -> subprocess.CompletedProcess[str]:
     words = [str(word) for word in command]
     try:
         result = subprocess.run(
@@ -41,6 +44,7 @@ def finished(*command: object, environment: dict[str, str] | None = None) -> sub
             text=True,
             errors="replace",
             env={**os.environ, **(environment or {})},
+            cwd=folder,
             check=False,
         )
     except OSError as error:
@@ -121,12 +125,14 @@ class IkLlamaCpp:
         if work.depth == 0:
             return llama_bench(self.folder, work, phases, "-fa", 1, "-rtr", self.repack)
         # Its llama-bench cannot time a prompt at a depth.
-        printed = finished(
-            self.folder / "llama-sweep-bench",
-            *("-m", work.model, "-t", work.threads, "-n", work.decode_tokens, "-ub", PREFILL_TOKENS),
-            *("-c", work.depth + PREFILL_TOKENS, "--sweep-stride", work.depth // PREFILL_TOKENS),
-            *("--output-format", "jsonl", "--log-disable", *["-rtr"] * self.repack),
-        ).stderr
+        with tempfile.TemporaryDirectory() as folder_for_its_log:
+            printed = finished(
+                self.folder.resolve() / "llama-sweep-bench",
+                *("-m", work.model.resolve(), "-t", work.threads, "-n", work.decode_tokens, "-ub", PREFILL_TOKENS),
+                *("-c", work.depth + PREFILL_TOKENS, "--sweep-stride", work.depth // PREFILL_TOKENS),
+                *("--output-format", "jsonl", *["-rtr"] * self.repack),
+                folder=folder_for_its_log,
+            ).stderr
         rows = [json.loads(line) for line in printed.splitlines() if '"speed_pp"' in line]
         row = next(row for row in rows if row["n_kv"] == work.depth)
         return {"prefill": row["speed_pp"], "decode": row["speed_tg"]}

@@ -9,14 +9,12 @@
 namespace caravan::cpu {
 namespace {
 
-// A sum that starts from the bits of this float is that float plus the sum.
-inline constexpr float kSumBase = 0x1.8p23F;
 inline constexpr Ints kSumStart = __builtin_bit_cast(int32_t, kSumBase) - Ints{};
 inline constexpr Ints kSumStarts[2] = {kSumStart, kSumStart};
 
 template <Scheme kScheme>
 struct CentredWeights : WeightGroup<kScheme> {
-  Floats bases[kScheme.parts];  // -kSumBase * scale, which is exact
+  Floats base;  // -kSumBase * the first scale, which is exact
 };
 
 template <Scheme kScheme>
@@ -26,12 +24,12 @@ CARAVAN_INLINE void expand_group(WeightGroup<kScheme> weights, CentredWeights<kS
   }
   arrange(weights.quants);
   expand_group(weights, static_cast<WeightGroup<kScheme>&>(out));
-  CARAVAN_UNROLL for (int part = 0; part < kScheme.parts; ++part) out.bases[part] = weights.factors[part] * -kSumBase;
+  out.base = weights.factors[0] * -kSumBase;
 }
 
 template <int kPart, Scheme kScheme, int kVectors, int kTokens>
-CARAVAN_INLINE void add_centred_part(Floats (&totals)[kVectors][kTokens], const CentredWeights<kScheme>* weights,
-                                     const auto* activations) {
+CARAVAN_INLINE void add_centred_part(Floats (&totals)[kVectors][kTokens], Floats (&products)[kVectors][kTokens],
+                                     const CentredWeights<kScheme>* weights, const auto* activations) {
   constexpr int kWords = kGroupWords / kScheme.parts;
   constexpr int kAbove = kScheme.largest - kScheme.offset;
   Ints sums[kVectors][kTokens];
@@ -42,8 +40,10 @@ CARAVAN_INLINE void add_centred_part(Floats (&totals)[kVectors][kTokens], const 
     const CentredWeights<kScheme>& group = weights[vector];
     const Floats scale = group.factors[kPart];
     CARAVAN_UNROLL for (int token = 0; token < kTokens; ++token) {
-      const Floats products = fma(as<Floats>(sums[vector][token]), scale, load_copy(group.bases[kPart]));
-      totals[vector][token] = add_scaled<kPart>(totals[vector][token], products, group, activations[token]);
+      const auto raised = as<Floats>(sums[vector][token]);
+      Floats& product = products[vector][token];
+      product = kPart == 0 ? fma(raised, scale, load_copy(group.base)) : fma(raised - kSumBase, scale, product);
+      finish_part<kPart>(totals[vector][token], product, group, activations[token]);
     }
   }
 }
@@ -51,8 +51,9 @@ CARAVAN_INLINE void add_centred_part(Floats (&totals)[kVectors][kTokens], const 
 template <Scheme kScheme, int kVectors, int kTokens>
 CARAVAN_INLINE void accumulate(Floats (&totals)[kVectors][kTokens], const CentredWeights<kScheme>* weights,
                                const auto* activations) {
-  add_centred_part<0>(totals, weights, activations);
-  if constexpr (kScheme.parts == 2) add_centred_part<1>(totals, weights, activations);
+  Floats products[kVectors][kTokens];
+  add_centred_part<0>(totals, products, weights, activations);
+  if constexpr (kScheme.parts == 2) add_centred_part<1>(totals, products, weights, activations);
 }
 
 template <Scheme kScheme>

@@ -18,8 +18,6 @@ inline constexpr int kSecondShift = 8;
 // Word w pairs with word w + 4. With three pairs and two words left alone, adders and multipliers are equally busy.
 inline constexpr int kPairs = 3;
 inline constexpr int kHalfWords = kGroupWords / 2;
-// A sum that starts from the bits of this float is that float plus the sum, and needs no conversion.
-inline constexpr float kFloatBase = 0x1.8p23F;
 
 using Bytes = uint8_t __attribute__((vector_size(sizeof(Words))));
 
@@ -31,7 +29,7 @@ template <Scheme kScheme>
 struct PairedWeights {
   WeightGroup<kScheme> shifted;
   Ints start;
-  Floats base;  // -kFloatBase * scale, which is exact
+  Floats base;  // -kSumBase * scale, which is exact
 };
 
 template <int kOffset, bool kSums>
@@ -44,7 +42,7 @@ void encode_paired(const float* values, int groups, std::byte* out, size_t strid
     const auto first = as<Words>(levels[0]);
     const auto second = as<Words>(levels[1]);
     const Words surplus = lane_numbers() < 4 * kPairs ? first * (second + kPairedTop) - kSecondShift * second : 0;
-    group.paired_start = as<int32_t>(as<uint32_t>(kFloatBase) - lane_sum(surplus + kOffset * (first + second)));
+    group.paired_start = as<int32_t>(as<uint32_t>(kSumBase) - lane_sum(surplus + kOffset * (first + second)));
   }
 }
 
@@ -60,7 +58,7 @@ CARAVAN_INLINE void expand_group(WeightGroup<kScheme> weights, PairedWeights<kSc
   }
   expand_group(weights, out.shifted);
   out.start = -surplus;
-  out.base = weights.factors[0] * -kFloatBase;
+  out.base = weights.factors[0] * -kSumBase;
 }
 
 template <Scheme kScheme, int kVectors, int kTokens>
@@ -92,8 +90,8 @@ CARAVAN_INLINE void accumulate(Floats (&totals)[kVectors][kTokens], const Paired
   }
   for_tile([&](int vector, int token) CARAVAN_LAMBDA {
     const PairedWeights<kScheme>& group = weights[vector];
-    const Floats products = fma(as<Floats>(sums[vector][token]), group.shifted.factors[0], group.base);
-    totals[vector][token] = add_scaled<0>(totals[vector][token], products, group.shifted, activations[token]);
+    Floats products = fma(as<Floats>(sums[vector][token]), group.shifted.factors[0], group.base);
+    finish_part<0>(totals[vector][token], products, group.shifted, activations[token]);
   });
 }
 

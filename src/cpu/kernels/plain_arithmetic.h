@@ -8,6 +8,8 @@ namespace caravan::cpu {
 namespace {
 
 inline constexpr int kGroupVectors = kGroupValues / kLanes;
+// An integer sum that starts from the bits of this float is that float plus the sum, and needs no conversion.
+inline constexpr float kSumBase = 0x1.8p23F;
 
 // Fills `group` with levels from -kTop to kTop, and leaves them in `levels` too.
 template <int kTop, int kOffset, bool kSums, int kParts>
@@ -38,19 +40,20 @@ void encode_plain(const float* values, int groups, std::byte* out, size_t stride
   }
 }
 
-// `products` are the exact dot products of one part of a group, times the weights' scales.
+// `products` are the exact dot products of a group's parts up to kPart, times the weights' scales. They gain this
+// part's minimum, and after the last part they go into the total.
 template <int kPart, Scheme kScheme>
-CARAVAN_INLINE Floats add_scaled(Floats total, Floats products, const WeightGroup<kScheme>& weights,
-                                 const ActivationGroup<kScheme.parts>& activations) {
+CARAVAN_INLINE void finish_part(Floats& total, Floats& products, const WeightGroup<kScheme>& weights,
+                                const ActivationGroup<kScheme.parts>& activations) {
   if constexpr (kScheme.minimums) {
     products = fma(weights.factors[kScheme.parts + kPart], as_factor(activations.parts[kPart].sum), products);
   }
-  return fma(products, as_factor(activations.scale), total);
+  if constexpr (kPart + 1 == kScheme.parts) total = fma(products, as_factor(activations.scale), total);
 }
 
 template <int kPart, Scheme kScheme, int kVectors, int kTokens>
-CARAVAN_INLINE void add_part(Floats (&totals)[kVectors][kTokens], const WeightGroup<kScheme>* weights,
-                             const auto* activations) {
+CARAVAN_INLINE void add_part(Floats (&totals)[kVectors][kTokens], Floats (&products)[kVectors][kTokens],
+                             const WeightGroup<kScheme>* weights, const auto* activations) {
   constexpr int kWords = kGroupWords / kScheme.parts;
   Ints sums[kVectors][kTokens];
   CARAVAN_UNROLL for (int token = 0; token < kTokens; ++token) {
@@ -61,8 +64,11 @@ CARAVAN_INLINE void add_part(Floats (&totals)[kVectors][kTokens], const WeightGr
   add_products<kPart * kWords, kWords>(sums, weights, activations);
   CARAVAN_UNROLL for (int token = 0; token < kTokens; ++token) {
     CARAVAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
-      const Floats products = to_floats(sums[vector][token]) * weights[vector].factors[kPart];
-      totals[vector][token] = add_scaled<kPart>(totals[vector][token], products, weights[vector], activations[token]);
+      const Floats dots = to_floats(sums[vector][token]);
+      const Floats scale = weights[vector].factors[kPart];
+      Floats& product = products[vector][token];
+      product = kPart == 0 ? dots * scale : fma(dots, scale, product);
+      finish_part<kPart>(totals[vector][token], product, weights[vector], activations[token]);
     }
   }
 }
@@ -71,8 +77,9 @@ CARAVAN_INLINE void add_part(Floats (&totals)[kVectors][kTokens], const WeightGr
 template <Scheme kScheme, int kVectors, int kTokens>
 CARAVAN_INLINE void accumulate(Floats (&totals)[kVectors][kTokens], const WeightGroup<kScheme>* weights,
                                const auto* activations) {
-  add_part<0>(totals, weights, activations);
-  if constexpr (kScheme.parts == 2) add_part<1>(totals, weights, activations);
+  Floats products[kVectors][kTokens];
+  add_part<0>(totals, products, weights, activations);
+  if constexpr (kScheme.parts == 2) add_part<1>(totals, products, weights, activations);
 }
 
 template <Scheme kScheme>
