@@ -34,7 +34,8 @@ void multiply_directly(const PanelProduct& product) {
   const std::byte* block = product.panel;
   Floats totals[kPanelVectors][1][kTokens] = {};
   for (int first = 0; first < product.groups; first += kGroups) {
-    const std::byte* ahead = block + kStreamAhead;
+    // Each vector of rows reads from all of the block, so the distance counts from its end.
+    const std::byte* ahead = block + Blocks<kType>::kBytes + kStreamAhead;
     _Pragma("GCC unroll 2") for (int vector = 0; vector < kPanelVectors; ++vector) {
       Decoder<kType>::decode({block, vector * kLanes}, [&](int group, const auto& weights) CARAVAN_LAMBDA {
         prefetch<kShare>(ahead);
@@ -57,7 +58,7 @@ using Chunk = Expanded[kStrips][kChunkGroups][kTileVectors];
 
 template <WeightType kType, class Expanded>
 [[gnu::noinline]] void expand(const std::byte* block, int groups, Chunk<Expanded>& chunk) {
-  const std::byte* ahead = block + kStreamAhead / 2;
+  const std::byte* ahead = block + greater(Blocks<kType>::kBytes, kStreamAhead / 2);
   for (int first = 0; first < groups; first += Blocks<kType>::kGroups, block += Blocks<kType>::kBytes) {
     for (int vector = 0; vector < kPanelVectors; ++vector) {
       Decoder<kType>::decode({block, vector * kLanes}, [&](int group, const auto& weights) CARAVAN_LAMBDA {
