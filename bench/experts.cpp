@@ -75,13 +75,13 @@ void print_shape(Backend& backend, const ExpertShape& shape) {
 }  // namespace
 
 void print_expert_shapes(int threads) {
-  const std::unique_ptr<Backend> backend = cpu::make_backend(cpu::choose_isa(), threads);
   fmt::print("| GB/s / G products/s, by rows for each expert |");
   for (const int rows : kRows) fmt::print(" {} |", rows);
   fmt::print("\n|---|");
   for ([[maybe_unused]] const int rows : kRows) fmt::print("---|");
   fmt::print("\n");
-  for (const ExpertShape& shape : kShapes) print_shape(*backend, shape);
+  for (const ExpertShape& shape : kShapes)
+    print_shape(*cpu::make_backend(cpu::choose_isa(), threads, kPoolBytes), shape);
 }
 
 }  // namespace caravan::bench

@@ -15,6 +15,9 @@
 namespace caravan {
 namespace {
 
+// A whole batch, so that no timed run is the first to touch its working memory.
+constexpr int kWarmUpTokens = 512;
+
 // Sequences of seeded random tokens, each with a prefix of its own that stays in the cache.
 class Workload {
  public:
@@ -92,7 +95,7 @@ Rates measure_once(Workload& workload, int prefill, int decode) {
 
 Rates measure(Engine& engine, const BenchArguments& arguments) {
   Workload workload(engine, arguments.sequences);
-  measure_once(workload, std::min(arguments.prefill, 32), std::min(arguments.decode, 2));
+  measure_once(workload, std::min(arguments.prefill, kWarmUpTokens), std::min(arguments.decode, 2));
   workload.set_depth(arguments.depth);
   std::vector<double> prefill;
   std::vector<double> decode;

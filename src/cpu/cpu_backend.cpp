@@ -33,12 +33,16 @@ Matmul::Target target_of(const Linear& weights, Buffer* out) {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const Kernels& kernels, int threads)
-      : kernels_(kernels), pool_(threads), matmul_(kernels, pool_), attention_(kernels, pool_) {}
+  CpuBackend(const Kernels& kernels, int threads, size_t weight_bytes)
+      : kernels_(kernels),
+        weights_(weight_bytes),
+        pool_(threads),
+        matmul_(kernels, pool_),
+        attention_(kernels, pool_) {}
 
   std::unique_ptr<Buffer> make_buffer(size_t floats) override { return std::make_unique<CpuBuffer>(floats); }
   std::unique_ptr<Matrix> make_matrix(const MatrixShape& shape, const RowReader& read) override {
-    return std::make_unique<PackedMatrix>(shape, read, pool_);
+    return std::make_unique<PackedMatrix>(shape, read, pool_, weights_);
   }
   std::unique_ptr<Cache> make_cache(const CacheShape& shape, int pages) override {
     return std::make_unique<PagedCache>(shape, pages);
@@ -119,6 +123,7 @@ class CpuBackend final : public Backend {
   }
 
   const Kernels& kernels_;
+  PageArena weights_;
   ThreadPool pool_;
   Matmul matmul_;
   Attention attention_;
@@ -127,8 +132,8 @@ class CpuBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_backend(const Isa& isa, int threads) {
-  return std::make_unique<CpuBackend>(*isa.kernels, threads);
+std::unique_ptr<Backend> make_backend(const Isa& isa, int threads, size_t weight_bytes) {
+  return std::make_unique<CpuBackend>(*isa.kernels, threads, weight_bytes);
 }
 
 size_t scratch_bytes(const Workload& workload, int threads) {

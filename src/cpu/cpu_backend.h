@@ -8,7 +8,8 @@
 
 namespace caravan::cpu {
 
-std::unique_ptr<Backend> make_backend(const Isa& isa, int threads);
+// Matrices keep their memory until the back end goes. They are read faster if `weight_bytes` covers them all.
+std::unique_ptr<Backend> make_backend(const Isa& isa, int threads, size_t weight_bytes = 0);
 
 // What the planner needs to know about a back end's own memory.
 struct Workload {

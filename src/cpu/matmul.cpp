@@ -7,13 +7,16 @@ namespace {
 
 constexpr int kEncodeGrain = 4;
 constexpr int kMostTileTokens = 12;
+// How many rows of panels of gate and up may wait for their product: 32 KB.
+constexpr int kGatedRows = 128;
 
 }  // namespace
 
 size_t Matmul::scratch_bytes(int threads, int rows, int width, int channels, bool float_weights) {
   const size_t group_bytes = float_weights ? kMostGroupBytes : kGroupValues + 3 * sizeof(float);
   const size_t activations = (rows + kMostTileTokens) * group_bytes * (2 * groups_in(width) + groups_in(channels));
-  return activations + threads * sizeof(float) * (rows * kPanelRows + std::max(width, 2 * rows * kPanelRows));
+  return activations +
+         threads * sizeof(float) * (rows * kPanelRows + std::max(width, 2 * std::max(rows, kGatedRows) * kPanelRows));
 }
 
 void Matmul::Activations::reset(const ActivationFormat& new_format, int new_rows, int columns) {
@@ -31,6 +34,14 @@ std::byte* Matmul::Activations::at(int row, int group) const {
   const int in_tile = row % format.tile_tokens;
   return memory.data() + (static_cast<size_t>(row - in_tile) * groups + in_tile) * format.group_bytes +
          group * group_stride();
+}
+
+void Matmul::Activations::encode_group(int group, const float* values) const {
+  // A tile's tokens lie side by side within a group.
+  for (int row = 0; row < rows; row += format.tile_tokens) {
+    format.encode(values + row * kGroupValues, std::min(format.tile_tokens, rows - row), at(row, group),
+                  format.group_bytes);
+  }
 }
 
 void Matmul::encode(const Source& source, const PackedMatrix& matrix, Activations& out) {
@@ -117,20 +128,25 @@ void Matmul::feed_forward(const Source& source, const Target& gate, const Target
   middle_.reset(kernels_.matrix(down.matrix->shape.type).format, source.rows, down.matrix->shape.columns);
 
   const int count = source.rows * kPanelRows;
+  // Memory is slower when reading hops between two matrices, so with few rows each gives several panels in a row.
+  const int most_panels = std::max(1, kGatedRows / source.rows);
   pool_.run(gate.matrix->panels(), 1, [&](int begin, int end, int thread) {
     Scratch& scratch = scratch_[thread];
-    scratch.floats.reserve(2 * sizeof(float) * count);
+    scratch.floats.reserve(2 * sizeof(float) * count * most_panels);
     auto* gates = scratch.floats.as<float>();
-    float* ups = gates + count;
-    for (int panel = begin; panel < end; ++panel) {
-      multiply_panel(input_, gate, panel, up.matrix->panel(panel), gates, kPanelRows, scratch);
-      multiply_panel(shared ? input_ : up_input_, up, panel, gate.matrix->panel(panel + 1), ups, kPanelRows, scratch);
-      kernels_.gate(gates, ups, count);
-      for (int row = 0; row < source.rows; row += middle_.format.tile_tokens) {
-        // A tile's tokens lie side by side within a group.
-        middle_.format.encode(gates + row * kPanelRows, std::min(middle_.format.tile_tokens, source.rows - row),
-                              middle_.at(row, panel), middle_.format.group_bytes);
-      }
+    float* ups = gates + count * most_panels;
+    for (int first = begin; first < end; first += most_panels) {
+      const int last = std::min(end, first + most_panels) - 1;
+      const auto multiply_run = [&](const Activations& input, const Target& target, const std::byte* then, float* out) {
+        for (int panel = first; panel <= last; ++panel, out += count) {
+          multiply_panel(input, target, panel, panel < last ? target.matrix->panel(panel + 1) : then, out, kPanelRows,
+                         scratch);
+        }
+      };
+      multiply_run(input_, gate, up.matrix->panel(first), gates);
+      multiply_run(shared ? input_ : up_input_, up, gate.matrix->panel(last + 1), ups);
+      kernels_.gate(gates, ups, count * (last + 1 - first));
+      for (int panel = first; panel <= last; ++panel) middle_.encode_group(panel, gates + (panel - first) * count);
     }
   });
   multiply(middle_, {&down, 1});

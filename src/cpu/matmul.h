@@ -45,6 +45,7 @@ class Matmul {
     void reset(const ActivationFormat& new_format, int new_rows, int columns);
     size_t group_stride() const;
     std::byte* at(int row, int group) const;
+    void encode_group(int group, const float* values) const;  // of every row
   };
   // One thread's.
   struct Scratch {

@@ -119,8 +119,8 @@ size_t PackedMatrix::bytes(const MatrixShape& matrix_shape) {
   return padded_row_bytes(matrix_shape) * ((matrix_shape.rows + kPanelRows - 1) / kPanelRows) * kPanelRows;
 }
 
-PackedMatrix::PackedMatrix(const MatrixShape& matrix_shape, const RowReader& read, ThreadPool& pool)
-    : Matrix(matrix_shape), panel_bytes_(padded_row_bytes(shape) * kPanelRows), memory_(bytes(shape)) {
+PackedMatrix::PackedMatrix(const MatrixShape& matrix_shape, const RowReader& read, ThreadPool& pool, PageArena& arena)
+    : Matrix(matrix_shape), panel_bytes_(padded_row_bytes(shape) * kPanelRows), memory_(arena.take(bytes(shape))) {
   if (panel_bytes_ == 0) return;
   const BlockLayout layout = layout_of(shape.type);
   const size_t dense = row_bytes(shape.type, shape.columns);
@@ -135,7 +135,7 @@ PackedMatrix::PackedMatrix(const MatrixShape& matrix_shape, const RowReader& rea
         std::memmove(&rows[row * padded], &rows[row * dense], dense);
         std::memset(&rows[row * padded + dense], 0, padded - dense);
       }
-      std::byte* out = memory_.data() + index * panel_bytes_;
+      std::byte* out = memory_ + index * panel_bytes_;
       for (size_t offset = 0; offset < padded; offset += layout.bytes) {
         pack_block(layout, &rows[offset], padded, out + offset * kPanelRows);
       }

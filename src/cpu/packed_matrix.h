@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <span>
 
-#include "base/pages.h"
+#include "base/page_arena.h"
 #include "compute/backend.h"
 #include "cpu/kernels.h"
 #include "cpu/thread_pool.h"
@@ -18,17 +18,17 @@ namespace caravan::cpu {
 // Missing rows and columns are zeros. Every instruction set and batch size reads this one layout.
 class PackedMatrix final : public Matrix {
  public:
-  PackedMatrix(const MatrixShape& matrix_shape, const RowReader& read, ThreadPool& pool);
+  PackedMatrix(const MatrixShape& matrix_shape, const RowReader& read, ThreadPool& pool, PageArena& arena);
 
   static size_t bytes(const MatrixShape& matrix_shape);
 
   int panels() const { return (shape.rows + kPanelRows - 1) / kPanelRows; }
-  const std::byte* panel(int index) const { return memory_.data() + index * panel_bytes_; }
+  const std::byte* panel(int index) const { return memory_ + index * panel_bytes_; }
   void decode_row(int row, std::span<float> values) const;
 
  private:
   size_t panel_bytes_;
-  Pages memory_;
+  std::byte* memory_;  // the arena's
 };
 
 }  // namespace caravan::cpu

@@ -121,7 +121,7 @@ LoadedModel::LoadedModel(const std::string& name, const LoadOptions& options) : 
   log_plan(plan, spec, source->tensors(), options);
 
   source = converted(std::move(source), plan.tensors);
-  parts.backend = cpu::make_backend(isa, plan.threads);
+  parts.backend = cpu::make_backend(isa, plan.threads, plan.weight_bytes);
   parts.shard.emplace(*parts.backend, spec, Slice::whole(spec), *source, plan.kv, plan.capacity);
   parts.executor.emplace(*parts.shard);
   parts.engine.emplace(*parts.executor, spec, plan.capacity);

@@ -9,7 +9,10 @@ namespace caravan::testing {
 
 // A back end with buffers that come and go as vectors.
 struct Device {
-  Device(const cpu::Isa& isa, int threads) : backend(cpu::make_backend(isa, threads)) {}
+  // Holds only the first few matrices of a test, so that both kinds of memory are used.
+  static constexpr size_t kWeightBytes = 100'000;
+
+  Device(const cpu::Isa& isa, int threads) : backend(cpu::make_backend(isa, threads, kWeightBytes)) {}
 
   Buffer& buffer(std::span<const float> values) {
     buffers.push_back(backend->make_buffer(values.size()));

@@ -35,6 +35,24 @@ TEST(ThreadPool, WakesSleepingThreads) {
   EXPECT_EQ(threads, 3);
 }
 
+TEST(ThreadPool, OthersTakeOverTheShareOfAStalledThread) {
+  constexpr int kCount = 600;
+  for (const int stalled : {0, 1}) {
+    ThreadPool pool(2);
+    std::atomic<int> done = 0;
+    int held = 0;
+    pool.run(kCount, 1, [&](int begin, int end, int thread) {
+      if (thread == stalled) {
+        held += end - begin;
+        while (done + held < kCount) std::this_thread::yield();
+      } else {
+        done += end - begin;
+      }
+    });
+    EXPECT_LE(held, kCount / 10);
+  }
+}
+
 TEST(ThreadPool, RethrowsAndGoesOn) {
   ThreadPool pool(3);
   EXPECT_THROW(pool.run(100, 1, [](int, int, int) { throw std::runtime_error("cut off"); }), std::runtime_error);
