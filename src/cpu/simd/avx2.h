@@ -55,7 +55,7 @@ CARAVAN_INLINE void add_products(Ints (&sums)[kVectors][kTokens], const WeightGr
       const Ints four = splat(load<int32_t>(activations[token].quants + 4 * word));
       CARAVAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
         Ints sum = sums[vector][token];
-        asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(weights[vector].quants[word]), "x"(four));
+        asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(weights[vector].quants[word]), "x"(four));
         sums[vector][token] = sum;
       }
     }

@@ -43,6 +43,7 @@ CARAVAN_INLINE Words look_up(const uint8_t (&table)[16], Words indices) {
 CARAVAN_INLINE Floats as_factor(float value) { return splat(value); }
 
 // Adds to each lane the dot product of its four bytes. With the intrinsic, GCC copies every sum there and back.
+// Unless the products are volatile, it also moves them behind a whole block's prefetches, which then come in bursts.
 CARAVAN_INLINE void add_dots(Ints& sums, Words unsigned_bytes, Words signed_bytes) {
   Ints result = sums;
   asm volatile("vpdpbusd %2, %1, %0" : "+v"(result) : "v"(unsigned_bytes), "v"(signed_bytes));
@@ -57,10 +58,10 @@ CARAVAN_INLINE void add_products(Ints (&sums)[kVectors][kTokens], const WeightGr
       if constexpr (kVectors == 1) {
         // With one user, the broadcast is cheaper as part of the product.
         Ints sum = sums[0][token];
-        asm("vpdpbusd %2%{1to16%}, %1, %0"
-            : "+v"(sum)
-            : "v"(weights->quants[word]),
-              "m"(*reinterpret_cast<const int8_t(*)[4]>(activations[token].quants + 4 * word)));
+        asm volatile("vpdpbusd %2%{1to16%}, %1, %0"
+                     : "+v"(sum)
+                     : "v"(weights->quants[word]),
+                       "m"(*reinterpret_cast<const int8_t(*)[4]>(activations[token].quants + 4 * word)));
         sums[0][token] = sum;
         continue;
       }
