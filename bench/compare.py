@@ -4,7 +4,6 @@
 import argparse
 import dataclasses
 import json
-import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +14,7 @@ from comparisons import Row
 from engines import BenchError, Caravan, IkLlamaCpp, LlamaCpp, Peer, Work
 
 DEPTH = 8192
-PARTS = ("speed", "depth", "avx2", "sequences", "run", "start", "memory")
+PARTS = ("speed", "depth", "kv", "avx2", "sequences", "run", "start", "memory", "matrices")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -26,7 +25,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--ik", type=Path, help="folder with ik_llama.cpp's llama-bench and llama-sweep-bench")
     parser.add_argument("--ik-avx2", type=Path, help="the same, built for AVX2 alone")
     parser.add_argument("--only", action="append", choices=PARTS, help="default: all that the given peers allow")
-    parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--pairs", type=int, default=5)
     parser.add_argument("--decode", type=int, default=64, help="tokens to decode")
     parser.add_argument("--results", type=Path, help="JSON lines file that gathers rows over several calls")
@@ -34,11 +33,6 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if min(arguments.threads, arguments.pairs, arguments.decode) < 1:
         parser.error("--threads, --pairs and --decode must be 1 or more")
-    if not arguments.models and not arguments.results:
-        parser.error("give a model to time, or --results to report")
-    for model in arguments.models:
-        if not model.is_file():
-            parser.error(f"there is no file {model}")
     needs = {
         "speed": ("--llama-cpp or --ik", arguments.llama_cpp or arguments.ik),
         "depth": ("--llama-cpp or --ik", arguments.llama_cpp or arguments.ik),
@@ -49,7 +43,40 @@ def parse_arguments() -> argparse.Namespace:
     for part in lacking.keys() & set(arguments.only or ()):
         parser.error(f"--only {part} needs {lacking[part]}")
     arguments.only = arguments.only or [part for part in PARTS if part not in lacking]
+    check_files(parser, arguments)
     return arguments
+
+
+def check_files(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
+    """Before any timing, which may take an hour."""
+    if not (arguments.models or arguments.only == ["matrices"] or (arguments.results and arguments.results.is_file())):
+        parser.error("give a model to time, or a --results file to report")
+    programs = {
+        arguments.llama_cpp: ["llama-bench"] + ["llama-simple"] * ("start" in arguments.only),
+        arguments.ik_avx2: ["llama-bench"],
+        arguments.ik: ["llama-bench"] + ["llama-sweep-bench"] * ("depth" in arguments.only),
+    }
+    for path in [*arguments.models, *(folder / name for folder in programs if folder for name in programs[folder])]:
+        if not path.is_file():
+            parser.error(f"there is no file {path}")
+    for model in arguments.models:
+        with model.open("rb") as file:
+            if file.read(4) != b"GGUF":
+                parser.error(f"{model} is not a GGUF file")
+    for path in (arguments.results, arguments.chart):
+        if path and not path.parent.is_dir():
+            parser.error(f"there is no folder {path.parent}")
+    if not all((arguments.build / name).is_file() for name in ("caravan", "caravan-measure")):
+        parser.error(f"{arguments.build} lacks caravan or caravan-measure; ./test.sh quick builds both")
+
+
+def read_rows(path: Path | None) -> list[Row]:
+    if not path or not path.exists():
+        return []
+    try:
+        return [Row(**json.loads(line)) for line in path.read_text().splitlines() if line.strip()]
+    except (ValueError, TypeError) as error:
+        raise BenchError(f"{path} is not a results file, or is damaged: {error}") from error
 
 
 def ik_settings(folder: Path | None) -> list[Peer]:
@@ -64,11 +91,13 @@ def measure(arguments: argparse.Namespace) -> Iterator[Row]:
     pairs = arguments.pairs
     for model in arguments.models:
         work = Work(model, arguments.threads, arguments.decode)
+        deep = dataclasses.replace(work, depth=DEPTH)
         if "speed" in arguments.only:
             yield from comparisons.against_peers(ours, peers, work, pairs)
         if "depth" in arguments.only:
-            deep = dataclasses.replace(work, depth=DEPTH)
             yield from comparisons.against_peers(ours, peers, deep, pairs, f" at {DEPTH:,}")
+        if "kv" in arguments.only:
+            yield from comparisons.quantized_cache(ours, deep, pairs)
         if "avx2" in arguments.only:
             narrow = Caravan(arguments.build, {"CARAVAN_ISA": "avx2"})
             yield from comparisons.against_peers(narrow, ik_settings(arguments.ik_avx2), work, pairs, ", AVX2")
@@ -82,26 +111,33 @@ def measure(arguments: argparse.Namespace) -> Iterator[Row]:
             yield from comparisons.peak_memory(ours, work)
 
 
-def main() -> None:
-    arguments = parse_arguments()
-    rows: list[Row] = []
-    if arguments.results and arguments.results.exists():
-        rows = [Row(**json.loads(line)) for line in arguments.results.read_text().splitlines()]
+def compare(arguments: argparse.Namespace) -> None:
+    ours = Caravan(arguments.build)
+    rows = read_rows(arguments.results)
+    setting = (
+        ours.bench(Work(arguments.models[0], arguments.threads, 1), {"decode"})["device"] if arguments.models else ""
+    )
+    if setting and rows and rows[0].setting != setting:
+        raise BenchError(f"{arguments.results} holds figures for {rows[0].setting}, and this is {setting}.")
     try:
         for row in measure(arguments):
+            row.setting = setting
             rows.append(row)
             if arguments.results:
                 with arguments.results.open("a") as results:
                     print(json.dumps(dataclasses.asdict(row)), file=results)
-    except BenchError as error:
-        sys.exit(str(error))
     finally:
         latest = list({(row.model, row.work): row for row in rows}.values())
         if latest:
-            print(report.table(latest))
+            print(f"{latest[0].setting}\n\n{report.table(latest)}\n")
     if arguments.chart:
         report.draw_chart(latest, arguments.chart)
+    if "matrices" in arguments.only and (arguments.models or arguments.only == ["matrices"]):
+        print(ours.matrices(arguments.threads), end="")
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        compare(parse_arguments())
+    except BenchError as failure:
+        sys.exit(str(failure))

@@ -4,11 +4,17 @@ import math
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
 
 import gguf
 from engines import PREFILL_TOKENS, Caravan, Peer, Work, seconds_of
 
 PHASES = ("prefill", "decode")
+STILL_CONTENDING = 0.8  # of the best peer's rate
+
+
+def progress(line: str) -> None:
+    print(line, file=sys.stderr)
 
 
 @dataclass
@@ -16,7 +22,8 @@ class Row:
     model: str
     work: str
     against: str
-    unit: str = "tokens/s"
+    unit: str = "tokens/s"  # with any other, less is better
+    setting: str = ""  # the device and the threads
     ours: list[float] = field(default_factory=list)
     theirs: list[float] = field(default_factory=list)
     limit: list[float] = field(default_factory=list)  # in tokens per second, measured beside each pair
@@ -24,7 +31,7 @@ class Row:
     def add(self, ours: float, theirs: float) -> None:
         self.ours.append(ours)
         self.theirs.append(theirs)
-        print(f"{self.model}, {self.work}: {ours:.4g} against {theirs:.4g} {self.unit}", file=sys.stderr)
+        progress(f"{self.model}, {self.work}: {ours:.4g} against {theirs:.4g} {self.unit}")
 
 
 @dataclass(frozen=True)
@@ -50,35 +57,41 @@ class Costs:
         )
 
 
-def best_figures(contenders: dict[str, list[Peer]], work: Work) -> dict[str, tuple[float, Peer]]:
-    """Runs each peer once, for the phases in which it contends."""
-    best: dict[str, tuple[float, Peer]] = {}
-    for peer in dict.fromkeys(peer for peers in contenders.values() for peer in peers):
-        phases = {phase for phase, peers in contenders.items() if peer in peers}
-        rates = peer.rates(work, phases)
-        print(f"  {peer.name}: {rates}", file=sys.stderr)
-        for phase in phases:
-            if phase not in best or rates[phase] > best[phase][0]:
-                best[phase] = (rates[phase], peer)
-    return best
-
-
 def against_peers(ours: Caravan, peers: list[Peer], work: Work, pairs: int, label: str = "") -> list[Row]:
-    """The first round tries every peer and setting; the later ones only the winner of each phase."""
+    """Every peer and setting starts. One that falls far behind in a phase drops out, and the best median counts."""
     costs = Costs.of(work.model)
-    contenders = dict.fromkeys(PHASES, peers)
+    decode_bytes = costs.bytes_per_token + work.depth * costs.kv_bytes_per_token
     rows = {phase: Row(work.model.stem, phase + label, "") for phase in PHASES}
+    contenders: dict[str, dict[Peer, list[float]]] = {phase: {peer: [] for peer in peers} for phase in PHASES}
     for _ in range(pairs):
         limits = ours.limits(work.threads)
-        result = ours.bench(work, set(PHASES), "--repeat", 1)
-        for phase, (rate, winner) in best_figures(contenders, work).items():
-            contenders[phase] = [winner]
-            rows[phase].against = winner.name
-            rows[phase].add(result[f"{phase}_tps"], rate)
-        decode_bytes = costs.bytes_per_token + work.depth * costs.kv_bytes_per_token
         rows["decode"].limit.append(limits["bytes_per_second"] / decode_bytes)
         if not label:  # the int8 limit counts neither attention nor a narrower instruction set
             rows["prefill"].limit.append(limits["products_per_second"] / costs.products_per_token)
+        result = ours.bench(work, set(PHASES), "--repeat", 1)
+        for phase, row in rows.items():
+            row.ours.append(result[f"{phase}_tps"])
+            progress(f"{row.model}, {row.work}: Caravan {row.ours[-1]:.4g}")
+        for peer in peers:
+            phases = {phase for phase in PHASES if peer in contenders[phase]}
+            rates = peer.rates(work, phases) if phases else {}
+            for phase in phases:
+                contenders[phase][peer].append(rates[phase])
+                progress(f"  {phase}: {peer.name} {rates[phase]:.4g}")
+        for phase, row in rows.items():
+            winner, row.theirs = max(contenders[phase].items(), key=lambda entry: median(entry[1]))
+            row.against = winner.name
+            least = STILL_CONTENDING * median(row.theirs)
+            contenders[phase] = {peer: rates for peer, rates in contenders[phase].items() if max(rates) >= least}
+    return list(rows.values())
+
+
+def quantized_cache(ours: Caravan, work: Work, pairs: int) -> list[Row]:
+    rows = {phase: Row(work.model.stem, f"{phase} at {work.depth:,}, --kv q8_0", "--kv f16") for phase in PHASES}
+    for _ in range(pairs):
+        small, large = (ours.bench(work, set(PHASES), "--repeat", 1, "--kv", kv) for kv in ("q8_0", "f16"))
+        for phase, row in rows.items():
+            row.add(small[f"{phase}_tps"], large[f"{phase}_tps"])
     return list(rows.values())
 
 
@@ -103,11 +116,12 @@ def first_token(ours: Caravan, llama_cpp: Path, work: Work, pairs: int) -> list[
     """Whole processes, from start to exit."""
     prompt = prompt_of_length(ours, work, 16)
     options = ("--raw", "--max-tokens", 1, "--quantize", "none", "--threads", work.threads)
+    threads = {"OMP_THREAD_LIMIT": str(work.threads)}  # llama-simple has no option for it
     row = Row(work.model.stem, "start to first token", "llama.cpp", "s")
     for _ in range(pairs):
         row.add(
             seconds_of(ours.build / "caravan", "run", work.model, prompt, *options),
-            seconds_of(llama_cpp / "llama-simple", "-m", work.model, "-n", 1, prompt),
+            seconds_of(llama_cpp / "llama-simple", "-m", work.model, "-n", 1, prompt, environment=threads),
         )
     return [row]
 

@@ -1,7 +1,5 @@
 // The machine's two limits, measured without the engine's kernels or its thread pool.
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
@@ -102,9 +100,6 @@ double products_per_second(int threads) {
 
 }  // namespace
 
-void print_limits(int threads) {
-  fmt::print("{{\"bytes_per_second\": {:.0f}, \"products_per_second\": {:.0f}}}\n", bytes_per_second(threads),
-             products_per_second(threads));
-}
+Limits measure_limits(int threads) { return {bytes_per_second(threads), products_per_second(threads)}; }
 
 }  // namespace caravan::bench

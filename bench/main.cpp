@@ -9,12 +9,18 @@
 int main(int count, char** arguments) {
   const std::string_view command = count == 3 ? arguments[1] : "";
   const int threads = count == 3 ? std::atoi(arguments[2]) : 0;
-  if (threads < 1 || (command != "limits" && command != "experts")) {
-    fmt::print(stderr, "Usage: caravan-measure limits|experts THREADS\n");
+  if (threads < 1 || (command != "limits" && command != "matrices")) {
+    fmt::print(stderr, "Usage: caravan-measure limits|matrices THREADS\n");
     return 2;
   }
   try {
-    command == "limits" ? caravan::bench::print_limits(threads) : caravan::bench::print_expert_shapes(threads);
+    if (command == "matrices") {
+      caravan::bench::print_matrix_tables(threads);
+      return 0;
+    }
+    const caravan::bench::Limits limits = caravan::bench::measure_limits(threads);
+    fmt::print("{{\"bytes_per_second\": {:.0f}, \"products_per_second\": {:.0f}}}\n", limits.bytes_per_second,
+               limits.products_per_second);
   } catch (const std::exception& error) {
     fmt::print(stderr, "{}\n", error.what());
     return 1;

@@ -2,9 +2,14 @@
 
 namespace caravan::bench {
 
-// Prints, as JSON, how fast these threads can read memory and multiply bytes.
-void print_limits(int threads);
-// Prints a table of feed-forwards in the shapes of expert models.
-void print_expert_shapes(int threads);
+// How fast some threads can read memory, and multiply bytes with the processor's widest instruction.
+struct Limits {
+  double bytes_per_second;
+  double products_per_second;
+};
+Limits measure_limits(int threads);
+
+// Prints tables of feed-forwards: in every weight type, and in the shapes of expert models.
+void print_matrix_tables(int threads);
 
 }  // namespace caravan::bench

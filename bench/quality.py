@@ -2,13 +2,14 @@
 """KL divergence of Caravan and of llama.cpp from a GGUF file's own values, run by transformers in float32."""
 
 import argparse
+import sys
 import tempfile
 from pathlib import Path
 
 import llama_cpp
 import numpy as np
 import torch
-from engines import finished
+from engines import BenchError, finished
 from transformers import AutoModelForCausalLM
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -57,4 +58,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except (BenchError, OSError, ValueError) as failure:
+        sys.exit(str(failure))

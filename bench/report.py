@@ -24,7 +24,7 @@ def table_line(row: Row) -> str:
         figure(median(row.ours)) + unit,
         figure(median(row.theirs)) + unit,
         row.against,
-        f"**{median(paired):.2f}**{spread}",
+        f"**{median(paired):.2f}**{spread}" + (", less is better" if unit else ""),
         f"{median(ratios(row.ours, row.limit)):.0%}" if row.limit else "",
     )
     return f"| {' | '.join(cells)} |"

@@ -102,7 +102,10 @@ class Planner {
         if (layer.window == window) plan.cache_bytes += pages * page_bytes({plan.kv, layer.kv_heads, layer.head_size});
       }
     }
-    cpu::Workload workload{rows, spec_.width, 0, 0, !plan.quantize_to && !has_quantized(stored_)};
+    const bool float_weights = std::ranges::any_of(tensors_, [&](const TensorSpec& tensor) {
+      return tensor.is_matrix() && !is_quantized(plan.tensors.at(tensor.name).type);
+    });
+    cpu::Workload workload{rows, spec_.width, 0, 0, float_weights};
     for (const LayerSpec& layer : spec_.layers) {
       workload.width = std::max(workload.width, layer.heads * layer.head_size);
       workload.channels = std::max(workload.channels, layer.channels);

@@ -72,6 +72,17 @@ def test_products_differ_from_float_only_by_rounding(caravan, tmp_path, model, k
     assert divergence(truth, logits_of(caravan, tmp_path, model, tensors)) < 0.002
 
 
+def test_every_other_type_is_refused_by_name(caravan, tmp_path, model):
+    tensors = gguf_tensors(model)
+    rows, columns = tensors["token_embd.weight"].shape
+    for kind in set(Type) - {*TYPES, Type.F32}:
+        shape = gguf.quant_shape_to_byte_shape((rows, columns), kind)
+        path = write_gguf(
+            tmp_path / "m.gguf", model.config, tensors | {"token_embd.weight": (np.zeros(shape, "u1"), kind)}
+        )
+        assert f"type {kind.name}" in caravan("bench", path, status=1).stderr
+
+
 @pytest.fixture(scope="module")
 def mixed(tmp_path_factory, model):
     tensors = gguf_tensors(model)

@@ -15,6 +15,7 @@ constexpr Case kCases[] = {
     {{KvType::f16, 2, 64}, {4, 2, 0, 0, 0.25F}, 300},  {{KvType::f16, 1, 10}, {7, 7, 0, 0, 0.5F}, 530},
     {{KvType::f16, 2, 96}, {3, 4, 3, 70, 0.2F}, 400},  {{KvType::f16, 1, 32}, {1, 1, 0, 3, 0.5F}, 270},
     {{KvType::q8_0, 2, 64}, {4, 2, 0, 0, 0.25F}, 300}, {{KvType::q8_0, 1, 80}, {2, 2, 0, 100, 0.2F}, 330},
+    {{KvType::f16, 1, 128}, {4, 4, 0, 0, 0.1F}, 70},
 };
 
 struct Inputs {
@@ -33,9 +34,12 @@ struct Inputs {
     }
   }
 
-  std::vector<float> attend(const cpu::Isa& isa, int threads, int batch) const {
+  std::vector<float> attend(const cpu::Isa& isa, int threads, int batch, float stale = 0) const {
     Device device(isa, threads);
     const auto cache = device.backend->make_cache(test.cache, static_cast<int>(pages.size()));
+    const Buffer& earlier = device.buffer(std::vector<float>(kPageTokens * kv_width, stale));
+    const caravan::Run first_page[] = {{0, kPageTokens, 0, pages}};
+    device.backend->store(*cache, first_page, earlier, earlier);
     std::vector<float> result;
     for (int first = 0; first < test.tokens; first += batch) {
       const int rows = std::min(batch, test.tokens - first);
@@ -99,6 +103,16 @@ TEST_P(Attention, GivesTheSameBitsInAnyBatchOnAnyThreads) {
     for (const auto& [threads, batch] : {std::pair{1, 1}, {2, 1}, {3, 7}, {2, 100}}) {
       ASSERT_TRUE(same_bits(inputs.attend(GetParam(), threads, batch), whole))
           << "case " << &test - kCases << ", batch " << batch;
+    }
+  }
+}
+
+TEST_P(Attention, IgnoresWhatAnEarlierSequenceLeftInAPage) {
+  for (const KvType type : {KvType::f16, KvType::q8_0}) {
+    const Inputs inputs(random, {{type, 1, 32}, {2, 2, 0, 0, 0.2F}, 9});
+    const std::vector<float> fresh = inputs.attend(GetParam(), 1, 9);
+    for (const float stale : {NAN, INFINITY, -1e30F}) {
+      EXPECT_TRUE(same_bits(inputs.attend(GetParam(), 1, 9, stale), fresh)) << stale;
     }
   }
 }

@@ -75,11 +75,12 @@ TEST_P(Matmul, EveryTypeMatchesItsDecodedValues) {
 TEST_P(Matmul, TheLargestProductsDoNotOverflow) {
   Device device(GetParam(), 1);
   for (const TypeInfo& info : kWeightTypes) {
-    if (!is_quantized(info.type) || info.type == WeightType::mxfp4) continue;
+    if (!is_quantized(info.type)) continue;
     for (const int fill : {0x00, 0x7F, 0x80, 0xFF}) {
       TestMatrix matrix(random, {info.type, 2, 256});
       std::ranges::fill(matrix.bytes, static_cast<std::byte>(fill));
       for (size_t block = 0; block < matrix.bytes.size(); block += info.block_bytes) {
+        if (info.type == WeightType::mxfp4) matrix.bytes[block] = std::byte{127};
         for (const int offset : scale_offsets(info.type)) matrix.bytes[block + offset + 1] = std::byte{0x30};
       }
       const auto top = static_cast<float>(GetParam().kernels->matrix(info.type).format.top);
@@ -147,6 +148,48 @@ TEST_P(Matmul, FeedForwardEqualsItsSteps) {
       EXPECT_LE(largest_difference(device.read(out, expected.size()), expected), tolerance);
     }
   }
+}
+
+TEST_P(Matmul, FeedForwardGivesTheSameBitsInAnyBatchOnAnyThreads) {
+  constexpr size_t kWidth = 32;
+  constexpr int kChannels = 1280;
+  const TestMatrix gate(random, {WeightType::q4_0, kChannels, kWidth});
+  const TestMatrix up(random, {WeightType::q8_0, kChannels, kWidth});
+  const TestMatrix down(random, {WeightType::q4_0, kWidth, kChannels});
+  const std::vector<float> inputs = random_floats(random, 129 * kWidth);
+  const auto run = [&](int threads, int tokens) {
+    Device device(GetParam(), threads);
+    Buffer& out = device.output(tokens * kWidth);
+    device.backend->feed_forward({&device.buffer(std::span(inputs).last(tokens * kWidth)), tokens},
+                                 {gate.on(device).get()}, {up.on(device).get()}, *down.on(device), out);
+    return device.read(out, tokens * kWidth);
+  };
+  const std::vector<float> together = run(3, 129);
+  for (const auto& [threads, tokens] : {std::pair{1, 1}, {3, 1}, {1, 7}, {3, 14}, {1, 64}}) {
+    EXPECT_TRUE(same_bits(run(threads, tokens), std::span(together).last(tokens * kWidth))) << tokens << " tokens";
+  }
+}
+
+TEST_P(Matmul, AMatrixWithNoColumnsGivesZeros) {
+  Device device(GetParam(), 2);
+  for (const WeightType type : {WeightType::f16, WeightType::q4_0, WeightType::q6_k}) {
+    const auto matrix = TestMatrix(random, {type, 40, 0}).on(device);
+    for (const int tokens : {1, 14}) {
+      const std::vector<float> zeros(tokens * size_t{40});
+      const Projection projection[] = {{{matrix.get()}, &device.output(zeros.size())}};
+      device.backend->project({&device.output(1), tokens}, projection);
+      EXPECT_EQ(device.read(*projection[0].out, zeros.size()), zeros);
+    }
+  }
+}
+
+TEST_P(Matmul, Mxfp4ScalesMayBeSubnormal) {
+  Device device(GetParam(), 1);
+  TestMatrix matrix(random, {WeightType::mxfp4, 4, 32});
+  for (int row = 0; row < 4; ++row) matrix.bytes[row * row_bytes(WeightType::mxfp4, 32)] = static_cast<std::byte>(row);
+  std::vector<float> inputs = exact_activations(random, 32, 127);
+  for (float& input : inputs) input *= 0x1p40F;
+  expect_products(matrix, inputs, project(device, *matrix.on(device), inputs));
 }
 
 TEST_P(Matmul, ANanInTheInputReachesTheOutput) {
