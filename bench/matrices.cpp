@@ -60,7 +60,8 @@ void print_cells(const Shape& shape, std::span<const int> row_counts, int thread
   }
   std::ranges::shuffle(pool, random);
 
-  const Limits limits = measure_limits(threads);
+  const Limits before = measure_limits(threads);
+  std::vector<double> rates;  // matrices per second
   size_t next = 0;
   for (const int rows : row_counts) {
     const size_t floats = static_cast<size_t>(rows) * shape.width;
@@ -78,11 +79,18 @@ void print_cells(const Shape& shape, std::span<const int> row_counts, int thread
       matrices_per_second.push_back(matrices / clock.seconds());
     }
     std::ranges::sort(matrices_per_second);
-    const double bytes = matrices_per_second[kPasses / 2] * static_cast<double>(blocks.size());
-    const double products = matrices_per_second[kPasses / 2] * static_cast<double>(values * rows);
-    // A vector holds a quarter as many floats as bytes.
-    const double peak = limits.products_per_second / (is_quantized(shape.type) ? 1 : 4);
-    fmt::print(" {:.0f} ({:.0f}%) |", products / 1e9, 100 * std::max(bytes / limits.bytes_per_second, products / peak));
+    rates.push_back(matrices_per_second[kPasses / 2]);
+  }
+
+  // A busy neighbour only ever lowers a reading, so the higher one is nearer the limit.
+  const Limits after = measure_limits(threads);
+  const double bandwidth = std::max(before.bytes_per_second, after.bytes_per_second);
+  const double byte_peak = std::max(before.products_per_second, after.products_per_second);
+  const double peak = is_quantized(shape.type) ? byte_peak : byte_peak / sizeof(float);
+  for (size_t index = 0; index < rates.size(); ++index) {
+    const double bytes = rates[index] * static_cast<double>(blocks.size());
+    const double products = rates[index] * static_cast<double>(values * row_counts[index]);
+    fmt::print(" {:.0f} ({:.0f}%) |", products / 1e9, 100 * std::max(bytes / bandwidth, products / peak));
   }
   fmt::print("\n");
 }
