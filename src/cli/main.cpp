@@ -3,7 +3,6 @@
 #include <CLI/CLI.hpp>
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <cstdlib>
 #include <functional>
@@ -65,8 +64,7 @@ Reader real(float& target) {
 
 Reader choice(std::string& target, const std::vector<std::string>& choices) {
   return [&target, choices](const std::string& value) {
-    target = value;
-    for (char& letter : target) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    target = to_lower(value);
     if (std::find(choices.begin(), choices.end(), target) != choices.end()) return;
     std::string list;
     for (const std::string& option : choices) list += (list.empty() ? "" : ", ") + option;

@@ -1,8 +1,8 @@
 #include "runtime/plan.h"
 
 #include <algorithm>
-#include <cctype>
 
+#include "base/encoding.h"
 #include "base/error.h"
 #include "base/size.h"
 #include "cpu/cpu_backend.h"
@@ -21,11 +21,6 @@ constexpr int kComfortableContext = 4096;
 constexpr int64_t kMostParametersForEightBits = 4'000'000'000;
 // The program, its libraries, the tokenizer and the loader's buffers.
 constexpr uint64_t kProgramBytes = uint64_t{80} << 20;
-
-std::string lowered(std::string text) {
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return text;
-}
 
 bool has_quantized(const TensorTable& tensors) {
   return std::ranges::any_of(tensors, [](const auto& tensor) { return is_quantized(tensor.second.type); });
@@ -56,7 +51,7 @@ class Planner {
 
  private:
   std::vector<std::optional<WeightType>> candidate_types() const {
-    const std::string choice = lowered(options_.quantize);
+    const std::string choice = to_lower(options_.quantize);
     if (choice == "none" || has_quantized(stored_)) return {std::nullopt};
     if (choice == "q8_0") return {WeightType::q8_0};
     int64_t parameters = 0;
@@ -67,7 +62,7 @@ class Planner {
 
   Plan with_weights(std::optional<WeightType> type) const {
     Plan plan;
-    plan.kv = lowered(options_.kv) == "q8_0" ? KvType::q8_0 : KvType::f16;
+    plan.kv = to_lower(options_.kv) == "q8_0" ? KvType::q8_0 : KvType::f16;
     plan.threads = options_.threads.value_or(machine_.usable_cores);
     plan.budget_bytes = memory_budget(machine_, options_);
     for (const TensorSpec& tensor : tensors_) {
@@ -140,7 +135,7 @@ class Planner {
     if (!has_quantized(stored_)) {
       for (const WeightType smaller : {WeightType::q8_0, WeightType::q4_0}) {
         if (Plan other = with_weights(smaller); !fit(other, context, context)) continue;
-        ways += fmt::format("use --quantize {}; ", lowered(std::string(type_info(smaller).name)));
+        ways += fmt::format("use --quantize {}; ", to_lower(type_info(smaller).name));
         break;
       }
     }
@@ -163,11 +158,11 @@ class Planner {
 }  // namespace
 
 void check_options(const LoadOptions& options) {
-  const std::string quantize = lowered(options.quantize);
+  const std::string quantize = to_lower(options.quantize);
   if (quantize != "auto" && quantize != "none" && quantize != "q8_0" && quantize != "q4_0") {
     fail("Caravan cannot quantize to \"{}\". --quantize takes auto, none, q8_0 or q4_0.", options.quantize);
   }
-  if (const std::string kv = lowered(options.kv); kv != "f16" && kv != "q8_0") {
+  if (const std::string kv = to_lower(options.kv); kv != "f16" && kv != "q8_0") {
     fail("There is no KV cache type \"{}\". --kv takes f16 or q8_0.", options.kv);
   }
   if (options.device != "auto" && options.device != "cpu") {
