@@ -53,9 +53,26 @@ struct BenchArguments {
   int repeat = 3;
 };
 
+struct QuantizeArguments {
+  Path output;
+  std::string type;  // in lower case
+};
+
+struct RemoveArguments {
+  bool yes = false;
+  bool copies_only = false;
+};
+
 void run_command(const CommonArguments& common, const RunArguments& arguments);
 void tokenize_command(const CommonArguments& common, const TokenizeArguments& arguments);
 void eval_command(const CommonArguments& common, const EvalArguments& arguments);
 void bench_command(const CommonArguments& common, const BenchArguments& arguments);
+// With no model, describes the machine alone.
+void doctor_command(const CommonArguments& common);
+void quantize_command(const CommonArguments& common, const QuantizeArguments& arguments);
+void pull_command(const CommonArguments& common);
+void list_command(const CommonArguments& common);
+void show_command(const CommonArguments& common);
+void remove_command(const CommonArguments& common, const RemoveArguments& arguments);
 
 }  // namespace caravan

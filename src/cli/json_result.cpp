@@ -18,6 +18,12 @@ void JsonResult::count(const char* key, uint64_t value) { (*object_)[key] = valu
 
 void JsonResult::real(const char* key, double value) { (*object_)[key] = value; }
 
+void JsonResult::flag(const char* key, bool value) { (*object_)[key] = value; }
+
+void JsonResult::texts(const char* key, std::span<const std::string> value) { (*object_)[key] = value; }
+
+void JsonResult::start_list(const char* key) { (*object_)[key] = Json::array(); }
+
 void JsonResult::ids(const char* key, std::span<const Token> value) {
   (*object_)[key] = Json::array_t(value.begin(), value.end());
 }

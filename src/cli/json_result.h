@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "base/json.h"
@@ -20,7 +21,10 @@ class JsonResult {
   void text(const char* key, std::string_view value);
   void count(const char* key, uint64_t value);
   void real(const char* key, double value);
+  void flag(const char* key, bool value);
+  void texts(const char* key, std::span<const std::string> value);
   void ids(const char* key, std::span<const Token> value);
+  void start_list(const char* key);
   // Adds to the list under `key`.
   void append(const char* key, const JsonResult& item);
 

@@ -113,13 +113,23 @@ void add_output_flags(CLI::App& command, CommonArguments& common) {
       ->excludes(verbose);
 }
 
-CLI::App& add_command(CLI::App& app, const std::string& command_name, const std::string& help,
-                      CommonArguments& common) {
+CLI::App& add_plain_command(CLI::App& app, const std::string& command_name, const std::string& help,
+                            CommonArguments& common) {
   CLI::App& command = *app.add_subcommand(command_name, help);
-  add(command, "MODEL", "", name(common.model), "A GGUF file, a Hugging Face folder or a hub name (org/repo)")
-      ->required();
   add_output_flags(command, common);
   return command;
+}
+
+CLI::App& add_command(CLI::App& app, const std::string& command_name, const std::string& help,
+                      CommonArguments& common) {
+  CLI::App& command = add_plain_command(app, command_name, help, common);
+  add(command, "MODEL", "", name(common.model), "A file, a folder, a hub name (org/repo) or an alias (llama3.2:1b)")
+      ->required();
+  return command;
+}
+
+void add_threads(CLI::App& command, LoadOptions& load) {
+  add(command, "--threads", "N", integer(load.threads, 1, 1024), "Default: the usable physical cores");
 }
 
 CLI::Option* add_chat_template(CLI::App& command, LoadOptions& load) {
@@ -130,12 +140,13 @@ void add_load_options(CLI::App& command, LoadOptions& load) {
   command.option_defaults()->group("Loading");
   add(command, "--quantize", "TYPE",
       choice(load.quantize, {"auto", "none", "q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0"}),
-      "For 16- and 32-bit weights: auto (default), none, q8_0 or q4_0");
+      "For 16- and 32-bit weights: auto (default), none, q8_0, q6_k, q5_k_m, q4_k_m or q4_0");
   add(command, "--device", "DEVICE", device(load.device), "auto (default) or cpu");
-  add(command, "--threads", "N", integer(load.threads, 1, 1024), "Default: the usable physical cores");
+  add_threads(command, load);
   add(command, "--context", "N", integer(load.context, 2, kMostTokens), "Most tokens in a sequence");
   const Reader memory = [&load](const std::string& value) { load.max_memory = parse_size(value); };
   add(command, "--max-memory", "SIZE", memory, "Such as 6G or 512MiB; default: the free memory, less headroom");
+  add_flag(command, "--from-disk", load.from_disk, "Read what does not fit from the GGUF file at every step; slow");
   add(command, "--kv", "TYPE", choice(load.kv, {"f16", "q8_0"}), "KV cache type: f16 (default) or q8_0");
   add(command, "--batch", "N", integer(load.batch, 1, 1 << 16), "Most tokens in one step");
   add_chat_template(command, load);
@@ -209,22 +220,56 @@ CLI::App& add_bench(CLI::App& app, CommonArguments& common, BenchArguments& benc
   return command;
 }
 
+CLI::App& add_doctor(CLI::App& app, CommonArguments& common) {
+  CLI::App& command = add_command(app, "doctor", "Say what this machine offers, and how a model would run", common);
+  command.get_option("MODEL")->required(false);
+  add_load_options(command, common.load);
+  return command;
+}
+
+CLI::App& add_quantize(CLI::App& app, CommonArguments& common, QuantizeArguments& quantize) {
+  CLI::App& command = add_command(app, "quantize", "Write a model as a GGUF file", common);
+  add(command, "OUT", "", name(quantize.output), "The GGUF file to write")->required();
+  add(command, "--type", "TYPE", choice(quantize.type, {"q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0", "f16", "bf16"}),
+      "q8_0, q6_k, q5_k_m, q4_k_m, q4_0, f16 or bf16")
+      ->required();
+  add_threads(command, common.load);
+  return command;
+}
+
+CLI::App& add_remove(CLI::App& app, CommonArguments& common, RemoveArguments& remove) {
+  CLI::App& command = add_command(app, "rm", "Delete a downloaded model and its quantized copies", common);
+  add_flag(command, "--yes", remove.yes, "Do not ask before deleting what another tool downloaded");
+  add_flag(command, "--copies", remove.copies_only, "Delete only the quantized copies");
+  return command;
+}
+
 void dispatch(int argc, char** argv) {
   CommonArguments common;
   RunArguments run;
   TokenizeArguments tokenize;
   EvalArguments eval;
   BenchArguments bench;
+  QuantizeArguments quantize;
+  RemoveArguments remove;
 
   CLI::App app("Caravan runs open language models on the computers you already own.", "caravan");
   app.get_formatter()->label("SUBCOMMAND", "COMMAND");
   app.group("Commands")->require_subcommand(0, 1);
   app.set_version_flag("--version", "caravan " CARAVAN_VERSION "\nback ends: cpu", "Print the version and back ends");
   add_output_flags(app, common);
-  const CLI::App& run_parser = add_run(app, common, run);
-  const CLI::App& tokenize_parser = add_tokenize(app, common, tokenize);
-  const CLI::App& eval_parser = add_eval(app, common, eval);
-  const CLI::App& bench_parser = add_bench(app, common, bench);
+  const std::pair<const CLI::App&, std::function<void()>> commands[] = {
+      {add_run(app, common, run), [&] { run_command(common, run); }},
+      {add_command(app, "pull", "Download a model", common), [&] { pull_command(common); }},
+      {add_plain_command(app, "list", "List the models on this machine", common), [&] { list_command(common); }},
+      {add_command(app, "show", "Describe a model", common), [&] { show_command(common); }},
+      {add_remove(app, common, remove), [&] { remove_command(common, remove); }},
+      {add_doctor(app, common), [&] { doctor_command(common); }},
+      {add_quantize(app, common, quantize), [&] { quantize_command(common, quantize); }},
+      {add_tokenize(app, common, tokenize), [&] { tokenize_command(common, tokenize); }},
+      {add_eval(app, common, eval), [&] { eval_command(common, eval); }},
+      {add_bench(app, common, bench), [&] { bench_command(common, bench); }},
+  };
 
   try {
     app.parse(argc, argv);
@@ -236,11 +281,12 @@ void dispatch(int argc, char** argv) {
     throw UsageError(error.what());
   }
 
-  if (run_parser.parsed()) return run_command(common, run);
-  if (tokenize_parser.parsed()) return tokenize_command(common, tokenize);
-  if (eval_parser.parsed()) return eval_command(common, eval);
-  if (bench_parser.parsed()) return bench_command(common, bench);
-  throw UsageError("name a command: run, tokenize, eval or bench");
+  std::string names;
+  for (const auto& [parser, carry_out] : commands) {
+    if (parser.parsed()) return carry_out();
+    names += (names.empty() ? "" : ", ") + parser.get_name();
+  }
+  throw UsageError("name a command: " + names);
 }
 
 }  // namespace

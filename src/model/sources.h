@@ -17,7 +17,4 @@ bool has_distinct_output(const TensorSource& source);
 // Shows a Hugging Face model's tensors in GGUF's names and order of rows. Checks them against `spec`.
 std::unique_ptr<TensorSource> in_gguf_conventions(std::unique_ptr<TensorSource> source, const ModelSpec& spec);
 
-// Shows tensors in the types that `wanted` gives them, converting rows as they are read.
-std::unique_ptr<TensorSource> converted(std::unique_ptr<TensorSource> source, TensorTable wanted);
-
 }  // namespace caravan

@@ -8,8 +8,8 @@
 #include "base/stand_in.h"
 #include "base/stopwatch.h"
 #include "cpu/cpu_backend.h"
+#include "model/converted.h"
 #include "model/executor.h"
-#include "model/sources.h"
 #include "runtime/model_files.h"
 #include "runtime/plan.h"
 

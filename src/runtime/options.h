@@ -18,6 +18,7 @@ struct LoadOptions {
   std::optional<uint64_t> max_memory;
   std::optional<int> batch;
   std::optional<Path> chat_template;
+  bool from_disk = false;  // weights that do not fit may stay in their file
 
   int sequences = 1;        // the plan holds this many full contexts at once
   bool needs_text = false;  // the tokenizer is read, and can fail, before the weights

@@ -1,0 +1,7 @@
+#include "cli/commands.h"
+
+namespace caravan {
+
+void list_command(const CommonArguments&) { fail("This command is not built yet."); }
+
+}  // namespace caravan
