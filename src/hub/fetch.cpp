@@ -61,7 +61,7 @@ void download_blob(RemoteRepo& remote, const RepoCache& cache, const Revision& r
   OutputFile partial(cache.partial_blob(file.hash));
   // What an earlier run left may be the damaged part, so a resumed file gets a second chance from its start.
   for (int tries = partial.size() > 0 ? 2 : 1; tries > 0; --tries) {
-    remote.download(revision.commit, path, file.size, partial, progress);
+    remote.download(revision.commit, path, file.size, file.size, partial, progress);
     if (has_hash(partial.path(), file.hash)) {
       partial.rename_to(cache.blob(file.hash));
       return;

@@ -133,8 +133,9 @@ HttpReply HttpClient::get_once(const std::string& url, const HttpRequest& reques
   if (has_token() && transfer.reply.from_endpoint) {
     curl_slist_append(headers.get(), ("Authorization: Bearer " + token_).c_str());
   }
-  if (request.first_byte > 0) {
-    curl_slist_append(headers.get(), fmt::format("Range: bytes={}-", request.first_byte).c_str());
+  if (request.first_byte > 0 || request.end_byte > 0) {
+    const std::string last = request.end_byte > 0 ? std::to_string(request.end_byte - 1) : "";
+    curl_slist_append(headers.get(), fmt::format("Range: bytes={}-{}", request.first_byte, last).c_str());
   }
   char detail[CURL_ERROR_SIZE] = "";
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());

@@ -34,6 +34,7 @@ struct HttpRequest {
   int timeout_s = 0;  // the longest silence
   // Given each piece of a successful reply's body. May throw.
   std::function<void(const HttpReply&, std::string_view)> receive;
+  uint64_t end_byte = 0;  // one past the last byte wanted; 0 for all
 };
 
 // Keeps its connections open between requests. Proxies come from the environment.

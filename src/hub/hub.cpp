@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cctype>
+#include <memory>
 #include <optional>
 
 #include "base/encoding.h"
 #include "base/log.h"
 #include "hub/fetch.h"
+#include "hub/file_starts.h"
 #include "hub/selection.h"
 
 namespace caravan {
@@ -131,12 +133,20 @@ class Lookup {
   }
 
   HubModel describe(const Revision& revision, Path path, const Paths& weights) const {
-    HubModel model{std::move(path)};
+    HubModel model{.path = std::move(path), .name = title_};
     for (const std::string& weight : weights) model.weight_bytes += checked_file(revision, weight).size;
-    if (!missing(revision, weights).empty()) {
-      model.download = [lookup = *this, revision, weights] {
+    if (missing(revision, weights).empty()) return model;
+    const auto starts = std::make_shared<FileStarts>();
+    model.download = [lookup = *this, revision, weights, starts] {
+      // A long download often ends in a signal, which would leave the folder behind.
+      starts->discard();
+      RemoteRepo remote = lookup.connect();
+      lookup.fetch(remote, revision, weights, lookup.title_);
+    };
+    if (means_gguf(name_, revision.files)) {
+      model.peek = [lookup = *this, revision, weights, starts](uint64_t bytes) {
         RemoteRepo remote = lookup.connect();
-        lookup.fetch(remote, revision, weights, lookup.title_);
+        return starts->extend(remote, revision, weights, bytes);
       };
     }
     return model;

@@ -126,10 +126,12 @@ void RemoteRepo::fail_without_hash(const std::string& commit, const std::string&
                path);
 }
 
-void RemoteRepo::download(const std::string& commit, const std::string& path, uint64_t size, OutputFile& out,
-                          Progress& progress) {
+void RemoteRepo::download(const std::string& commit, const std::string& path, uint64_t size, uint64_t wanted,
+                          OutputFile& out, Progress& progress) {
+  // Ends a transfer from a server that ignores ranges.
+  struct Enough : std::exception {};
   uint64_t furthest = out.size();
-  for (Retries retries; out.size() < size;) {
+  for (Retries retries; out.size() < wanted;) {
     bool is_first_piece = true;
     const auto receive = [&](const HttpReply& reply, std::string_view piece) {
       if (std::exchange(is_first_piece, false)) {
@@ -141,19 +143,24 @@ void RemoteRepo::download(const std::string& commit, const std::string& path, ui
         out.clear();
         fail("{} sent more than the {} bytes listed for {}; try again, or check HF_ENDPOINT", reply.host, size, path);
       }
-      out.append(piece);
-      progress.received(piece.size(), out.size());
+      const std::string_view kept = piece.substr(0, wanted - out.size());
+      out.append(kept);
+      progress.received(kept.size(), out.size());
+      if (kept.size() < piece.size()) throw Enough();
     };
 
     // Every try starts at the hub, because the address that it redirects to expires.
     std::optional<uint64_t> requested_seconds;
     try {
-      const HttpReply reply = http_.get({file_url(commit, path), out.size(), settings_.stall_timeout_s, receive});
-      if (out.size() == size) return;
+      const HttpReply reply = http_.get(
+          {file_url(commit, path), out.size(), settings_.stall_timeout_s, receive, wanted < size ? wanted : 0});
+      if (out.size() == wanted) return;
       requested_seconds = requested_wait(reply);
       if (reply.status == 416) out.clear();
       if (!reply.succeeded() && reply.status != 416) fail_refused(reply, path);
       throw Unreachable(fmt::format("{} sent only a part of {}", reply.host, path));
+    } catch (const Enough&) {
+      return;
     } catch (const Unreachable& error) {
       if (out.size() > furthest) retries.reset();
       furthest = std::max(furthest, out.size());

@@ -19,8 +19,9 @@ class RemoteRepo {
   Revision latest();
   // For a file listed with no hash. The hub masks those of gated files, and says so only when asked for the file.
   [[noreturn]] void fail_without_hash(const std::string& commit, const std::string& path);
-  // Fills `out`, which holds a start of the file or nothing, up to `size` bytes. Does not verify them.
-  void download(const std::string& commit, const std::string& path, uint64_t size, OutputFile& out, Progress& progress);
+  // Fills `out`, which holds a start of the file or nothing, up to `wanted` of its `size` bytes. Does not verify them.
+  void download(const std::string& commit, const std::string& path, uint64_t size, uint64_t wanted, OutputFile& out,
+                Progress& progress);
 
  private:
   struct Page {
