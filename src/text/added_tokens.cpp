@@ -37,12 +37,24 @@ bool is_structure(const AddedToken& token) {
          (text.front() == '<' && text.back() == '>' && !is_html_tag(text));
 }
 
+bool is_well_known_end(std::string_view content) {
+  constexpr std::string_view kEnds[] = {"<|eot_id|>",      "<|eom_id|>",
+                                        "<|eot|>",         "<|im_end|>",
+                                        "<|end|>",         "<|END_OF_TURN_TOKEN|>",
+                                        "<EOT>",           "\u2581<EOT>",
+                                        "<end_of_turn>",   "<eos>",
+                                        "<turn|>",         "<|return|>",
+                                        "<|call|>",        "<|endoftext|>",
+                                        "<|end_of_text|>", "<\uFF5Cend\u2581of\u2581sentence\uFF5C>"};
+  return std::find(std::begin(kEnds), std::end(kEnds), content) != std::end(kEnds);
+}
+
 AddedTokenMatcher::AddedTokenMatcher(const std::vector<AddedToken>& tokens, bool normalized,
                                      const std::vector<Normalizer>& normalizers) {
   for (const AddedToken& token : tokens) {
     if (token.normalized != normalized) continue;
     Passage pattern{token.content, std::vector<bool>(token.content.size(), true)};
-    if (normalized) normalize(normalizers, pattern);
+    if (normalized && !token.verbatim) normalize(normalizers, pattern);
     if (pattern.text.empty()) continue;
     std::optional<size_t> guarded_from;
     if (is_structure(token)) {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/token.h"
@@ -21,11 +22,15 @@ struct AddedToken {
   bool lstrip = false;       // swallows the white space before it
   bool rstrip = false;       // swallows the white space after it
   bool single_word = false;  // only where no word character touches it
+  bool verbatim = false;     // `content` is written as normalized text is, like SentencePiece's user-defined pieces
 };
 
 // Whether a caller's text must never yield the token: it is special, or it is a tag such as </think> or [TOOL_CALLS],
 // which models leave unflagged so that it shows in replies.
 bool is_structure(const AddedToken& token);
+
+// Many models name only the token that ends a document, and would run on past the end of their turn.
+bool is_well_known_end(std::string_view content);
 
 // Finds added tokens: the leftmost, and of those the longest.
 class AddedTokenMatcher {

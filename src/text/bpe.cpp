@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <functional>
+#include <tuple>
 #include <utility>
 
 #include "base/encoding.h"
@@ -113,6 +114,10 @@ void Bpe::encode(std::string_view word, Scratch& scratch, std::vector<Token>& ou
       return;
     }
   }
+  merge(word, scratch, out);
+}
+
+void Bpe::merge(std::string_view word, Scratch& scratch, std::vector<Token>& out) const {
   seed(word, scratch);
   auto& symbols = scratch.symbols;
   const auto count = static_cast<uint32_t>(symbols.size());
@@ -133,6 +138,54 @@ void Bpe::encode(std::string_view word, Scratch& scratch, std::vector<Token>& ou
     propose(best.left, scratch);
   }
   for (uint32_t at = 0; at < count; at = symbols[at].next) out.push_back(symbols[at].id);
+}
+
+std::vector<std::string> Bpe::merge_list() const {
+  struct Ranked {
+    uint32_t rank;
+    Token left;  // orders the ways to make one token, as transformers' converter does
+    Token id;
+  };
+  std::vector<Ranked> ranked;
+  for (Token id = 0; id < vocabulary_.size(); ++id) {
+    const std::string_view spelling = vocabulary_[id];
+    for (uint32_t size = 1; size < spelling.size(); ++size) {
+      const uint32_t found = rank(id, size);
+      const std::optional<Token> left = found == kNone ? std::nullopt : vocabulary_.find(spelling.substr(0, size));
+      if (left && vocabulary_.find(spelling.substr(size))) ranked.push_back({found, *left, id});
+    }
+  }
+  std::sort(ranked.begin(), ranked.end(), [](const Ranked& a, const Ranked& b) {
+    return std::tie(a.rank, a.left, a.id) < std::tie(b.rank, b.left, b.id);
+  });
+  std::vector<std::string> lines;
+  lines.reserve(ranked.size());
+  for (const Ranked& entry : ranked) {
+    lines.emplace_back(vocabulary_[entry.id]).insert(vocabulary_[entry.left].size(), " ");
+  }
+  return lines;
+}
+
+std::vector<double> Bpe::scores() const {
+  std::vector<double> result;
+  result.reserve(ranks_.size());
+  for (uint32_t first : ranks_) {
+    while (first != kNone && !merges_.empty() && merges_[first].next != kNone) first = merges_[first].next;
+    result.push_back(first == kNone ? kLowestScore : -static_cast<double>(first));
+  }
+  return result;
+}
+
+std::optional<Token> Bpe::unreachable_token() const {
+  Scratch scratch;
+  std::vector<Token> ids;
+  for (Token id = 0; id < vocabulary_.size(); ++id) {
+    if (withheld_[id] || vocabulary_[id].empty()) continue;
+    ids.clear();
+    merge(vocabulary_[id], scratch, ids);
+    if (ids.size() != 1) return id;
+  }
+  return std::nullopt;
 }
 
 }  // namespace caravan

@@ -62,7 +62,16 @@ class Bpe {
   void withhold(Token id);
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
+  const BpeOptions& options() const { return options_; }
+  bool is_withheld(Token id) const { return withheld_[id]; }
   void encode(std::string_view word, Scratch& scratch, std::vector<Token>& out) const;
+
+  // The ranking in each of its two forms, whichever it was given in. Scores are whole numbers, exact as floats.
+  std::vector<std::string> merge_list() const;
+  std::vector<double> scores() const;
+  static constexpr double kLowestScore = -1e9;
+  // A token that merging does not make of its own spelling. Without one, `ignore_merges` changes nothing.
+  std::optional<Token> unreachable_token() const;
 
  private:
   static constexpr uint32_t kNone = UINT32_MAX;
@@ -74,6 +83,7 @@ class Bpe {
 
   uint32_t rank(Token id, uint32_t left_size) const;
   void seed(std::string_view word, Scratch& scratch) const;
+  void merge(std::string_view word, Scratch& scratch, std::vector<Token>& out) const;
   void propose(uint32_t left, Scratch& scratch) const;
   static bool later(const Scratch::Candidate& a, const Scratch::Candidate& b);
 

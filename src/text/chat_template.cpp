@@ -20,7 +20,8 @@ constexpr std::string_view kAdvice = "Another template can be given with --chat-
 // One of a model's templates. A syntax error waits for the first render, since raw completion needs no template.
 struct Program {
   explicit Program(const std::string& source)
-      : knows_developer(source.find("'developer'") != std::string::npos ||
+      : text(source),
+        knows_developer(source.find("'developer'") != std::string::npos ||
                         source.find("\"developer\"") != std::string::npos) {
     try {
       parsed.emplace(source);
@@ -29,6 +30,7 @@ struct Program {
     }
   }
 
+  std::string text;
   std::optional<jinja::Template> parsed;
   std::string problem;
   bool knows_developer;
@@ -155,6 +157,21 @@ std::optional<ChatTemplate> ChatTemplate::from_folder(const Path& folder,
 std::optional<ChatTemplate> ChatTemplate::from_gguf(const Metadata& metadata,
                                                     const std::optional<std::string>& replacement) {
   return Parts::load(ChatTemplateSource::from_gguf(metadata, replacement));
+}
+
+const std::string& ChatTemplate::source() const {
+  static const std::string none;
+  return parts_->standard ? parts_->standard->text : none;
+}
+
+Metadata ChatTemplate::gguf_keys() const {
+  Metadata keys;
+  if (parts_->standard) keys.values["tokenizer.chat_template"] = parts_->standard->text;
+  if (parts_->tool_use) {
+    keys.values["tokenizer.chat_template.tool_use"] = parts_->tool_use->text;
+    keys.values["tokenizer.chat_templates"] = std::vector<std::string>{"tool_use"};
+  }
+  return keys;
 }
 
 MarkedText ChatTemplate::render(const Json& messages, const Json& tools) const {

@@ -7,6 +7,7 @@
 
 #include "base/encoding.h"
 #include "base/error.h"
+#include "text/pipeline_comparison.h"
 
 namespace caravan {
 namespace {
@@ -19,7 +20,7 @@ enum Trait : unsigned {
 };
 
 struct Family {
-  std::vector<std::string_view> names;
+  std::vector<std::string_view> names;  // the first is the one that we write
   unsigned traits = 0;
   std::vector<std::string> splits;        // each isolates its matches
   std::vector<std::string> later_splits;  // the same, once the bytes are spelled
@@ -52,7 +53,7 @@ std::vector<Family> families() {
   const std::string bloom_words = R"( ?[^(\s|.,!?\x{2026}\x{3002}\x{FF0C}\x{3001}\x{0964}\x{06D4}\x{060C})]+)";
 
   return {
-      {{"llama3", "llama-v3", "llama-bpe", "falcon3", "falcon-h1", "lfm2"},
+      {{"llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "lfm2"},
        ignores_merges | adds_bos,
        {words(three_digits)}},
       {{"glm4"}, ignores_merges, {words(three_digits)}},
@@ -84,10 +85,10 @@ std::vector<Family> families() {
   };
 }
 
-NamedPipeline build(const Family& family) {
+NamedPipeline build(const Family& family, std::optional<bool> composes) {
   const auto has = [&](Trait trait) { return (family.traits & trait) != 0; };
   TextPipeline pipeline;
-  if (has(nfc)) pipeline.normalizers.push_back(unicode_normalizer(unicode::Form::nfc));
+  if (composes.value_or(has(nfc))) pipeline.normalizers.push_back(unicode_normalizer(unicode::Form::nfc));
   for (const std::string& split : family.splits) pipeline.pre_tokenizers.push_back(split_stage(Pattern::regex(split)));
   pipeline.pre_tokenizers.push_back(byte_level_stage(false, has(gpt2_split)));
   for (const std::string& split : family.later_splits) {
@@ -99,12 +100,24 @@ NamedPipeline build(const Family& family) {
 
 }  // namespace
 
-NamedPipeline byte_level_pipeline(std::string_view name) {
+NamedPipeline byte_level_pipeline(std::string_view name, std::optional<bool> composes) {
   for (const Family& family : families()) {
-    if (std::find(family.names.begin(), family.names.end(), name) != family.names.end()) return build(family);
+    if (std::find(family.names.begin(), family.names.end(), name) != family.names.end()) return build(family, composes);
   }
   fail("the pre-tokenizer '{}' (tokenizer.ggml.pre) is not supported; run the model's Hugging Face folder instead",
        printable(name));
+}
+
+std::optional<std::string_view> name_of_pipeline(const TextPipeline& pipeline, bool ignore_merges) {
+  const bool composes = composes_accents(pipeline);
+  std::optional<std::string_view> nearest;
+  for (const Family& family : families()) {
+    const NamedPipeline named = build(family, composes);
+    if (!make_same_words(pipeline, named.pipeline)) continue;
+    if (named.ignore_merges == ignore_merges) return family.names.front();
+    if (!nearest) nearest = family.names.front();
+  }
+  return nearest;
 }
 
 }  // namespace caravan

@@ -1,7 +1,6 @@
 #include "text/tokenizer.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "base/error.h"
@@ -13,11 +12,6 @@ namespace caravan {
 namespace {
 
 constexpr size_t kMaxTextBytes = size_t{64} << 20;
-
-// Many models name only the token that ends a document, and would run on past the end of their turn.
-constexpr std::array<std::string_view, 13> kWellKnownEnds = {
-    "<|eot_id|>",    "<|eom_id|>", "<|eot|>",    "<|im_end|>", "<|end|>",       "<|END_OF_TURN_TOKEN|>", "<EOT>",
-    "<end_of_turn>", "<turn|>",    "<|return|>", "<|call|>",   "<|endoftext|>", "<|end_of_text|>"};
 
 int token_count(const TokenizerSpec& spec) {
   int count = spec.bpe.vocabulary().size();
@@ -36,7 +30,7 @@ StringList decode_each_token(const TokenizerSpec& spec) {
     const AddedToken* token = added[id];
     const std::string_view spelling = id < vocabulary.size() ? vocabulary[id] : "";
     piece = token != nullptr ? std::string_view(token->content) : spelling;
-    if (token != nullptr && token->normalized) {
+    if (token != nullptr && token->normalized && !token->verbatim) {
       // It stands for the text that it matches, which may start with a space marker.
       Passage matched{piece, std::vector<bool>(piece.size())};
       normalize(spec.pipeline.normalizers, matched);
@@ -73,8 +67,8 @@ SpecialTokens gather_special_tokens(const TokenizerSpec& spec) {
   const bool has_return = std::any_of(spec.added.begin(), spec.added.end(),
                                       [](const auto& token) { return token.content == "<|return|>"; });
   for (const AddedToken& token : spec.added) {
-    const bool known = std::find(kWellKnownEnds.begin(), kWellKnownEnds.end(), token.content) != kWellKnownEnds.end();
-    if (known && !(has_return && token.content == "<|end|>")) special.end.push_back(token.id);
+    if (is_well_known_end(token.content) && !(has_return && token.content == "<|end|>"))
+      special.end.push_back(token.id);
   }
   std::sort(special.end.begin(), special.end.end());
   special.end.erase(std::unique(special.end.begin(), special.end.end()), special.end.end());
@@ -98,8 +92,10 @@ Tokenizer::Parts::Parts(TokenizerSpec spec)
       control(pieces.size()),
       special(gather_special_tokens(spec)),
       bpe(std::move(spec.bpe)),
-      pipeline(std::move(spec.pipeline)) {
-  for (const AddedToken& token : spec.added) {
+      pipeline(std::move(spec.pipeline)),
+      added(std::move(spec.added)),
+      padding(spec.padding) {
+  for (const AddedToken& token : added) {
     control[token.id] = token.special;
     if (is_structure(token)) bpe.withhold(token.id);
   }

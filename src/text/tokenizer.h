@@ -27,6 +27,10 @@ class Tokenizer {
   static Tokenizer from_folder(const Path& folder);
   static Tokenizer from_gguf(const Metadata& metadata);
 
+  // The keys from which `from_gguf` makes this tokenizer again, with the tokens padded to the `vocabulary` rows of
+  // the model's embedding. Throws, naming the cause, if GGUF cannot express it.
+  Metadata gguf_keys(int vocabulary) const;
+
   // Parses special-token text outside `text.supplied`. Adds no BOS.
   std::vector<Token> encode(const MarkedText& text) const;
   std::string decode(std::span<const Token> ids) const;

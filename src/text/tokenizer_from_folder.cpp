@@ -127,18 +127,26 @@ std::optional<int64_t> leading_token(const Json& processor) {
   return leading;
 }
 
-// Finds the token that a setting such as `eos_token` names, and makes it special.
-std::optional<int64_t> adopt_named_token(const Json& setting, TokenizerSpec& spec) {
+// A setting such as `eos_token` is a string, or an object with its "content". Empty if it is neither.
+std::string token_name(const Json& setting) {
   const Json& name = setting.is_object() ? member(setting, "content") : setting;
-  if (!name.is_string()) return std::nullopt;
-  const std::string content = name.get<std::string>();
-  for (AddedToken& token : spec.added) {
-    if (token.content != content) continue;
-    token.special = true;
-    return token.id;
-  }
-  const std::optional<Token> id = spec.bpe.vocabulary().find(content);
-  if (id) spec.added.push_back({.id = *id, .content = content, .special = true});
+  return name.is_string() ? name.get<std::string>() : "";
+}
+
+std::optional<Token> find_token(const std::string& content, const TokenizerSpec& spec) {
+  if (content.empty()) return std::nullopt;
+  const auto token = std::ranges::find(spec.added, content, &AddedToken::content);
+  return token != spec.added.end() ? token->id : spec.bpe.vocabulary().find(content);
+}
+
+// Finds the token that a setting names, and makes it special.
+std::optional<Token> adopt_named_token(const Json& setting, TokenizerSpec& spec) {
+  const std::string content = token_name(setting);
+  const std::optional<Token> id = find_token(content, spec);
+  if (!id) return std::nullopt;
+  const auto token = std::ranges::find(spec.added, content, &AddedToken::content);
+  (token != spec.added.end() ? *token : spec.added.emplace_back(AddedToken{.id = *id, .content = content})).special =
+      true;
   return id;
 }
 
@@ -154,6 +162,7 @@ void read_special_tokens(const Json& document, const Settings& settings, Tokeniz
   for (const Json* file : {&settings.tokenizer_config, &settings.special_tokens_map}) {
     if (const auto id = adopt_named_token(member(*file, "bos_token"), spec)) starts.push_back(*id);
     if (const auto id = adopt_named_token(member(*file, "eos_token"), spec)) spec.end.push_back(*id);
+    if (!spec.padding) spec.padding = find_token(token_name(member(*file, "pad_token")), spec);
   }
   for (const Json* file : {&settings.generation_config, &settings.config, &member(settings.config, "text_config")}) {
     append_ids(member(*file, "bos_token_id"), starts);

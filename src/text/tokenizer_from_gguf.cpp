@@ -6,14 +6,12 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "text/gguf_pre_tokenizers.h"
-#include "text/spelling.h"
+#include "text/gguf_tokens.h"
+#include "text/space_marking.h"
 #include "text/tokenizer_parts.h"
 
 namespace caravan {
 namespace {
-
-// The values of tokenizer.ggml.token_type.
-enum TokenType : int64_t { normal = 1, unknown = 2, control = 3, user_defined = 4, unused = 5, byte = 6 };
 
 template <class List>
 const List& required(const List* list, std::string_view key) {
@@ -40,12 +38,25 @@ TokenizerSpec byte_level_spec(const Metadata& metadata) {
   if (!name) {
     log_info("This GGUF file does not name its pre-tokenizer, so answers may be worse. A newer conversion would.");
   }
-  NamedPipeline named = byte_level_pipeline(name.value_or("default"));
+  NamedPipeline named =
+      byte_level_pipeline(name.value_or("default"), metadata.boolean("tokenizer.ggml.normalizer.nfc"));
   TokenizerSpec spec{Bpe(read_vocabulary(metadata), {.ignore_merges = named.ignore_merges}), std::move(named.pipeline)};
   read_merges(metadata, spec.bpe);
   spec.added_are_plain = true;
   spec.add_bos = named.add_bos;
   return spec;
+}
+
+SpacePrefix read_space_prefix(const Metadata& metadata, bool by_score) {
+  // No Gemma has the prefix, though not all of its files say so.
+  const bool usual = by_score && !metadata.text("general.architecture").value_or("").starts_with("gemma");
+  if (!metadata.boolean("tokenizer.ggml.add_space_prefix").value_or(usual)) return SpacePrefix::none;
+  const std::optional<std::string> scheme = metadata.text("tokenizer.ggml.metaspace.prepend_scheme");
+  if (!scheme) return SpacePrefix::every;
+  if (*scheme == "always") return SpacePrefix::every_if_missing;
+  if (*scheme == "first") return SpacePrefix::first_if_missing;
+  if (*scheme == "never") return SpacePrefix::none;
+  fail("the prepend scheme '{}' (tokenizer.ggml.metaspace.prepend_scheme) is not supported", printable(*scheme));
 }
 
 // SentencePiece's spelling. `by_score` is its own way to rank merges; otherwise the file lists them.
@@ -62,14 +73,7 @@ TokenizerSpec sentencepiece_spec(const Metadata& metadata, bool by_score) {
   }
   spec.add_bos = true;
 
-  const std::string marker(kSpaceMarker);
-  TextPipeline& pipeline = spec.pipeline;
-  if (metadata.boolean("tokenizer.ggml.add_space_prefix").value_or(by_score)) {
-    pipeline.normalizers.push_back(prepend_normalizer(marker));
-    pipeline.decoder.leading_space = LeadingSpace::one_dropped;
-  }
-  pipeline.normalizers.push_back(replace_normalizer(Pattern::literal(" "), marker));
-  pipeline.decoder.steps = {replace_decoder(Pattern::literal(marker), " "), byte_fallback_decoder()};
+  spec.pipeline = space_marking_pipeline(read_space_prefix(metadata, by_score));
   return spec;
 }
 
@@ -88,13 +92,10 @@ void read_special_ids(const Metadata& metadata, TokenizerSpec& spec) {
   for (const char* key : {"tokenizer.ggml.eot_token_id", "tokenizer.ggml.eom_token_id"}) {
     if (const auto id = metadata.integer(key)) spec.end.push_back(*id);
   }
+  if (const auto* ids = metadata.integers(kEndTokensKey)) spec.end.insert(spec.end.end(), ids->begin(), ids->end());
+  const int64_t padding = metadata.integer("tokenizer.ggml.padding_token_id").value_or(-1);
+  if (padding >= 0 && padding < spec.bpe.vocabulary().size()) spec.padding = static_cast<Token>(padding);
   spec.add_bos = metadata.boolean("tokenizer.ggml.add_bos_token").value_or(spec.add_bos);
-}
-
-// GGUF has no place for the flags of added tokens. Phi-3 is the family whose prompts depend on them.
-bool swallows_following_space(const Metadata& metadata, std::string_view token) {
-  return metadata.text("general.architecture") == "phi3" && metadata.text("tokenizer.ggml.model") == "llama" &&
-         token != "<unk>" && token != "<s>" && token != "<|endoftext|>";
 }
 
 void read_added_tokens(const Metadata& metadata, TokenizerSpec& spec) {
@@ -105,20 +106,40 @@ void read_added_tokens(const Metadata& metadata, TokenizerSpec& spec) {
          vocabulary.size());
   }
   for (Token id = 0; id < vocabulary.size(); ++id) {
-    const int64_t type = types != nullptr ? (*types)[id] : normal;
+    using enum TokenType;
+    const TokenType type = types != nullptr ? static_cast<TokenType>((*types)[id]) : normal;
     if (type == unused || type == byte) {
       spec.bpe.withhold(id);
       continue;
     }
     AddedToken token{.id = id, .special = type == control || type == unknown};
     const bool named = id == spec.bos || id == spec.eos || std::count(spec.end.begin(), spec.end.end(), id) > 0;
-    if (!token.special && type != user_defined && !named) continue;
+    const bool ends = is_well_known_end(vocabulary[id]);
+    if (!token.special && type != user_defined && !named && !ends) continue;
     token.content = vocabulary[id];
-    // Some converters leave the tokens that the file itself names as ordinary ones.
-    if (named && is_structure(token)) token.special = true;
-    if (!token.special && type != user_defined) continue;
-    token.rstrip = swallows_following_space(metadata, token.content);
-    spec.added.push_back(std::move(token));
+    // Some converters leave as ordinary ones the tokens that the file itself names, or that end a turn.
+    if (ends || (named && is_structure(token))) token.special = true;
+    if (token.special || type == user_defined) spec.added.push_back(std::move(token));
+  }
+}
+
+// `added` is in order of id.
+void read_token_flags(const Metadata& metadata, std::vector<AddedToken>& added) {
+  const std::vector<int64_t>* pairs = metadata.integers(kTokenFlagsKey);
+  if (pairs == nullptr) {
+    // Phi-3 is the family whose prompts depend on the flags, which other converters leave out.
+    if (metadata.text("general.architecture") != "phi3" || metadata.text("tokenizer.ggml.model") != "llama") return;
+    for (AddedToken& token : added) {
+      token.rstrip = token.content != "<unk>" && token.content != "<s>" && token.content != "<|endoftext|>";
+    }
+    return;
+  }
+  for (size_t at = 0; at + 1 < pairs->size(); at += 2) {
+    const auto token = std::ranges::lower_bound(added, (*pairs)[at], {}, &AddedToken::id);
+    if (token == added.end() || token->id != (*pairs)[at]) continue;
+    for (size_t bit = 0; bit < std::size(kTokenFlags); ++bit)
+      (*token).*kTokenFlags[bit] = ((*pairs)[at + 1] >> bit & 1) != 0;
+    if (token->verbatim) token->content = with_markers(token->content);
   }
 }
 
@@ -128,6 +149,7 @@ Tokenizer Tokenizer::from_gguf(const Metadata& metadata) {
   TokenizerSpec spec = model_spec(metadata);
   read_special_ids(metadata, spec);
   read_added_tokens(metadata, spec);
+  read_token_flags(metadata, spec.added);
   return Tokenizer(std::make_shared<const Parts>(std::move(spec)));
 }
 

@@ -258,6 +258,9 @@ TextPipeline read_pipeline(const Json& document) {
     read_pre_tokenizer(*stage, pipeline.pre_tokenizers);
   }
   pipeline.decoder = read_decoder(member(document, "decoder"));
+  pipeline.description =
+      fmt::format("normalizer {}, pre-tokenizer {}", printable(dump_json(member(document, "normalizer")), 300),
+                  printable(dump_json(member(document, "pre_tokenizer")), 500));
   return pipeline;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "text/added_tokens.h"
@@ -19,6 +20,7 @@ struct TextPipeline {
   std::vector<Normalizer> normalizers;
   std::vector<PreTokenizer> pre_tokenizers;
   Decoder decoder;
+  std::string description;  // of the stages before the encoding, for messages
 };
 
 // What a model's files declare, in the same form whichever files they are.
@@ -32,6 +34,7 @@ struct TokenizerSpec {
   std::optional<int64_t> eos;
   bool add_bos = false;
   std::vector<int64_t> end;
+  std::optional<Token> padding;
 };
 
 struct Tokenizer::Parts {
@@ -44,6 +47,9 @@ struct Tokenizer::Parts {
   SpecialTokens special;
   Bpe bpe;
   TextPipeline pipeline;
+  // Only passed on to GGUF files.
+  std::vector<AddedToken> added;
+  std::optional<Token> padding;
 };
 
 }  // namespace caravan
