@@ -178,7 +178,7 @@ def main() -> None:
     heading = ["Multiply-adds per cycle, estimated"]
     for isa, typical in PROCESSORS.items():
         processor = args.processor or typical
-        path = args.build / f"src/cpu/CMakeFiles/kernels_{isa}.dir/kernels/table.cpp.o"
+        path = args.build / f"src/cpu/CMakeFiles/cpu_kernels_{isa}.dir/kernels/table.cpp.o"
         if not path.is_file():
             parser.error(f"{path} is missing; scripts/test_arm.sh builds it")
         functions = disassemble(path)

@@ -23,3 +23,18 @@ function(caravan_library name)
     set_tests_properties(${name} PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
   endif()
 endfunction()
+
+# Adds the current folder's kernels/table.cpp to caravan_NAME, built for one instruction set. Only these objects may use
+# more than the baseline processor has.
+function(caravan_kernels name isa lanes)
+  set(kernels ${name}_kernels_${isa})
+  add_library(${kernels} OBJECT kernels/table.cpp)
+  target_include_directories(${kernels} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_compile_definitions(${kernels} PRIVATE CARAVAN_ISA_${isa} CARAVAN_LANES=${lanes} CARAVAN_KERNELS=${isa}_kernels)
+  target_compile_options(${kernels} PRIVATE -O2 -fno-math-errno ${ARGN})
+  target_sources(caravan_${name} PRIVATE $<TARGET_OBJECTS:${kernels}>)
+  if(CARAVAN_TESTS OR CARAVAN_EMULATED_ARM)
+    add_test(NAME symbols_${name}_${isa} COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DOBJECT=$<TARGET_OBJECTS:${kernels}>
+                                                 -P ${PROJECT_SOURCE_DIR}/tests/cpu/symbols_test.cmake)
+  endif()
+endfunction()

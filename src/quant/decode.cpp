@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "quant/codebooks.h"
+#include "quant/coders.h"
 #include "quant/half.h"
 
 namespace caravan {
@@ -37,8 +38,6 @@ struct Block {
   static float times(float scale, int quant) { return scale * static_cast<float>(quant); }
 
   float f32(int /*i*/) const { return read<float>(0); }
-  float f16(int /*i*/) const { return half(0); }
-  float bf16(int /*i*/) const { return bf16_to_float(read<uint16_t>(0)); }
   float q8_0(int i) const { return times(half(0), read<int8_t>(2 + i)); }
   float q4_0(int i) const { return times(half(0), nibble(2, i) - 8); }
   float q4_1(int i) const { return times(half(0), nibble(4, i)) + half(2); }
@@ -82,8 +81,8 @@ void decode(WeightType type, const std::byte* blocks, std::span<float> values) {
   using enum WeightType;
   switch (type) {
     case f32: return decode_as<f32, &Block::f32>(blocks, values);
-    case f16: return decode_as<f16, &Block::f16>(blocks, values);
-    case bf16: return decode_as<bf16, &Block::bf16>(blocks, values);
+    case f16: return quant::coders().from_f16(blocks, values.size(), values.data());
+    case bf16: return quant::coders().from_bf16(blocks, values.size(), values.data());
     case q8_0: return decode_as<q8_0, &Block::q8_0>(blocks, values);
     case q4_0: return decode_as<q4_0, &Block::q4_0>(blocks, values);
     case q4_1: return decode_as<q4_1, &Block::q4_1>(blocks, values);

@@ -7,8 +7,11 @@
 
 namespace caravan {
 
-// Writes `values`, a whole number of blocks, in the file's layout. Takes the float types, Q8_0 and Q4_0.
-// A block that holds a value which is not finite, or too large, gets a scale that is not finite.
+// Whether every value is finite and, unless the type is F32 or BF16, within the range of half precision.
+bool can_hold(WeightType type, std::span<const float> values);
+
+// Writes `values`, a whole number of blocks, in the file's layout. Takes the float types, Q8_0, Q4_0, Q5_0, Q5_1, Q4_K,
+// Q5_K and Q6_K; a quantized type must be able to hold the values. Every processor writes the same bytes.
 void encode(WeightType type, std::span<const float> values, std::byte* blocks);
 
 }  // namespace caravan

@@ -3,7 +3,7 @@
 # everyone, and it might be the one built for AVX-512.
 execute_process(COMMAND ${NM} --extern-only --defined-only ${OBJECT} OUTPUT_VARIABLE listing COMMAND_ERROR_IS_FATAL ANY)
 string(REGEX MATCHALL "[^\n]+" symbols "${listing}")
-set(table " [DRS] _?_ZN7caravan3cpu[0-9]+[a-z0-9_]+_kernelsE$")
+set(table " [DRS] _?_ZN7caravan(3cpu|5quant)[0-9]+[a-z0-9_]+_kernelsE$")
 if(NOT symbols)
   message(FATAL_ERROR "${OBJECT} exports no table.")
 endif()
