@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "base/file.h"
+#include "formats/gguf.h"
+#include "formats/tensor_source.h"
+
+namespace caravan {
+
+// Told the bytes of tensors written so far, and their total, by one thread at a time.
+using WriteProgress = std::function<void(uint64_t done, uint64_t total)>;
+
+// Writes a GGUF file of version 3, whole or not at all, and returns its size. Each thread holds about a megabyte of
+// rows at a time, and the bytes do not depend on how many there are. Replaces only a GGUF file that is not being read.
+//
+// Keys get the types that llama.cpp demands: u32 for integers, i32 for lists of them, f32 for reals. An integer that
+// does not fit gets a type that holds it.
+uint64_t write_gguf(const Path& path, const Metadata& metadata, const TensorSource& source, int threads,
+                    const WriteProgress& progress = {});
+
+}  // namespace caravan

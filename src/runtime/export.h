@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/file.h"
+#include "formats/gguf.h"
+#include "model/mixes.h"
+#include "runtime/model_files.h"
+
+namespace caravan {
+
+// Writes a downloaded model as a standard GGUF file in `mix`, whole or not at all, and returns its size. Shows progress
+// and warnings on standard error. `extra_keys` are added to the model's, and win over them.
+uint64_t export_gguf(ModelFiles& files, Mix mix, const Path& path, int threads, const Metadata& extra_keys = {});
+
+}  // namespace caravan
