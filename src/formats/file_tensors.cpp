@@ -28,44 +28,57 @@ void check_shape(const StoredTensor& tensor, const std::string& path) {
 }
 
 // The offset at which the last tensor ends.
-uint64_t checked_end(const std::vector<StoredTensor>& stored, const std::string& path) {
+uint64_t checked_end(const std::vector<StoredTensor>& stored, const std::string& path, bool apart) {
   std::multimap<uint64_t, const StoredTensor*> by_offset;
   for (const StoredTensor& tensor : stored) {
     check_shape(tensor, path);
-    if (tensor.offset > kLargestExtent) {
+    if (tensor.offset > kLargestExtent || tensor.row_gap > kLargestExtent / std::max<uint64_t>(tensor.info.rows(), 1)) {
       fail("{} is damaged: tensor '{}' has an impossible offset", path, printable(tensor.name));
     }
-    if (tensor.info.bytes() > 0) by_offset.emplace(tensor.offset, &tensor);
+    if (tensor.info.bytes() > 0 && tensor.obstacle.empty()) by_offset.emplace(tensor.offset, &tensor);
   }
   uint64_t end = 0;
   for (const auto& [offset, tensor] : by_offset) {
-    if (offset < end) fail("{} is damaged: tensor '{}' overlaps another", path, printable(tensor->name));
-    end = offset + tensor->info.bytes();
+    if (apart && offset < end) fail("{} is damaged: tensor '{}' overlaps another", path, printable(tensor->name));
+    end = std::max(end, offset + tensor->info.bytes() + (tensor->info.rows() - 1) * tensor->row_gap);
   }
   return end;
 }
 
 }  // namespace
 
-void FileTensors::add_file(File file, uint64_t data_start, std::vector<StoredTensor> stored) {
+void FileTensors::add_file(File file, uint64_t data_start, std::vector<StoredTensor> stored, ExtentChecks checks) {
   const std::string path = file.path().string();
-  const uint64_t end = checked_end(stored, path);
-  if (end > 0 && data_start + end > file.size()) {
+  const uint64_t end = checked_end(stored, path, checks.apart);
+  if (checks.whole && end > 0 && data_start + end > file.size()) {
     fail("{} is cut off: its tensors need {}, and {} of that is missing; download it again", path,
          format_size(data_start + end), format_size(data_start + end - file.size()));
   }
   for (StoredTensor& tensor : stored) {
+    // Callers size their buffers by the shape. No type takes less than a bit for a value.
+    if (!tensor.obstacle.empty() &&
+        static_cast<uint64_t>(tensor.info.rows() * tensor.info.columns()) > 8 * file.size()) {
+      fail("{} is cut off or damaged: it is too small for tensor '{}'", path, printable(tensor.name));
+    }
     if (!table_.emplace(tensor.name, std::move(tensor.info)).second) {
       fail("{} is damaged: the model has two tensors named '{}'", path, printable(tensor.name));
     }
-    places_.emplace(std::move(tensor.name), Place{files_.size(), data_start + tensor.offset});
+    places_.emplace(std::move(tensor.name),
+                    Place{files_.size(), data_start + tensor.offset, tensor.row_gap, std::move(tensor.obstacle)});
   }
   files_.push_back(std::move(file));
+}
+
+void FileTensors::check_readable(const std::string& name) const {
+  const auto found = places_.find(name);
+  if (found == places_.end() || found->second.obstacle.empty()) return;
+  fail("{}: tensor '{}' {}", files_[found->second.file].path().string(), printable(name), found->second.obstacle);
 }
 
 void FileTensors::read_rows(const std::string& name, int64_t first_row, std::span<std::byte> out) const {
   const auto found = table_.find(name);
   if (found == table_.end()) fail("the model has no tensor '{}'", name);
+  check_readable(name);
   if (out.empty()) return;
   const TensorInfo& info = found->second;
   const size_t stride = row_bytes(info.type, info.columns());
@@ -75,7 +88,16 @@ void FileTensors::read_rows(const std::string& name, int64_t first_row, std::spa
          info.rows(), stride);
   }
   const Place& place = places_.at(name);
-  files_[place.file].read(place.offset + first_row * stride, out);
+  const size_t piece = place.row_gap == 0 ? out.size() : stride;
+  for (size_t done = 0; done < out.size(); done += piece) {
+    const uint64_t row = first_row + done / stride;
+    files_[place.file].read(place.offset + row * (stride + place.row_gap), out.subspan(done, piece));
+  }
+}
+
+std::string unreadable_type(std::string_view type) {
+  return fmt::format("has type {}, and Caravan reads F32, F16 and BF16; use the original model or a GGUF file",
+                     printable(type));
 }
 
 }  // namespace caravan

@@ -37,7 +37,7 @@ class Part {
   Metadata& metadata() { return metadata_; }
 
   // Hands the file over, so nothing more can be read.
-  void move_tensors_to(FileTensors& tensors) {
+  void move_tensors_to(FileTensors& tensors, ExtentChecks checks) {
     const int64_t alignment = metadata_.integer("general.alignment").value_or(kDefaultAlignment);
     if (alignment <= 0 || !std::has_single_bit(static_cast<uint64_t>(alignment))) {
       reader_.fail_damaged(fmt::format("general.alignment is {}, not a power of two", alignment));
@@ -46,7 +46,7 @@ class Part {
     std::vector<StoredTensor> stored;
     while (stored.size() < tensor_count_) stored.push_back(read_tensor(alignment));
     const uint64_t data_start = (reader_.position() + alignment - 1) / alignment * alignment;
-    tensors.add_file(std::move(file_), data_start, std::move(stored));
+    tensors.add_file(std::move(file_), data_start, std::move(stored), checks);
   }
 
  private:
@@ -168,13 +168,13 @@ Path part_path(const Path& given, const SplitName& split, int number) {
 }
 
 // The first part holds the model's keys.
-Metadata read_split_set(const Path& given, const SplitName& split, FileTensors& tensors) {
+Metadata read_split_set(const Path& given, const SplitName& split, FileTensors& tensors, ExtentChecks checks) {
   Metadata metadata;
   for (int number = 1; number <= split.count; ++number) {
     const Path path = part_path(given, split, number);
     Part part(path);
     if (!split_name(path, part.metadata())) fail("{} is a whole model, not a part of one", path.string());
-    part.move_tensors_to(tensors);
+    part.move_tensors_to(tensors, checks);
     if (number == 1) metadata = std::move(part.metadata());
   }
   const int64_t found = std::ssize(tensors.tensors());
@@ -183,6 +183,17 @@ Metadata read_split_set(const Path& given, const SplitName& split, FileTensors& 
          given.string(), found, expected);
   }
   return metadata;
+}
+
+GgufFile open_parts(const Path& path, ExtentChecks checks) {
+  auto tensors = std::make_unique<FileTensors>();
+  Part given(path);
+  if (const auto split = split_name(path, given.metadata())) {
+    given.metadata() = read_split_set(path, *split, *tensors, checks);
+  } else {
+    given.move_tensors_to(*tensors, checks);
+  }
+  return {std::move(given.metadata()), std::move(tensors)};
 }
 
 }  // namespace
@@ -197,15 +208,16 @@ Metadata read_gguf_metadata(const Path& path) {
   return std::move(given.metadata());
 }
 
-GgufFile open_gguf(const Path& path) {
-  auto tensors = std::make_unique<FileTensors>();
-  Part given(path);
-  if (const auto split = split_name(path, given.metadata())) {
-    given.metadata() = read_split_set(path, *split, *tensors);
-  } else {
-    given.move_tensors_to(*tensors);
-  }
-  return {std::move(given.metadata()), std::move(tensors)};
+GgufFile open_gguf(const Path& path) { return open_parts(path, {}); }
+
+GgufFile open_gguf_header(const Path& path) { return open_parts(path, {.whole = false}); }
+
+std::vector<Path> gguf_parts(const Path& path, const Metadata& metadata) {
+  const auto split = SplitName::parse(path.filename().string());
+  if (!split || metadata.integer("split.count").value_or(1) <= 1) return {path};
+  std::vector<Path> parts;
+  for (int number = 1; number <= split->count; ++number) parts.push_back(part_path(path, *split, number));
+  return parts;
 }
 
 }  // namespace caravan

@@ -43,5 +43,10 @@ struct GgufFile {
 
 // Versions 2 and 3. Every tensor's type and extent is checked here.
 GgufFile open_gguf(const Path& path);
+// The same for files that may end after their headers. Reading what is missing throws.
+GgufFile open_gguf_header(const Path& path);
+
+// The files of the model that `path` is, or is a part of.
+std::vector<Path> gguf_parts(const Path& path, const Metadata& metadata);
 
 }  // namespace caravan

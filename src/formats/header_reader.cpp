@@ -24,8 +24,8 @@ void HeaderReader::expect(uint64_t count, size_t least_file_bytes, size_t memory
   // Tested first, so that the products below cannot overflow.
   if (count > kMaxHeaderMemory) fail_damaged(fmt::format("it claims a length of {}", count));
   if (count * least_file_bytes > file_.size() - position()) {
-    fail("{} is cut off: it ends inside its header, after {}; download it again", file_.path().string(),
-         format_size(file_.size()));
+    throw HeaderCutOff(fmt::format("{} is cut off: it ends inside its header, after {}; download it again",
+                                   file_.path().string(), format_size(file_.size())));
   }
   memory_claimed_ += count * memory_bytes;
   if (memory_claimed_ > kMaxHeaderMemory) {

@@ -6,11 +6,18 @@
 #include <string_view>
 #include <vector>
 
+#include "base/error.h"
 #include "base/file.h"
 
 namespace caravan {
 
 static_assert(std::endian::native == std::endian::little, "model files are read as they lie");
+
+// The file ends inside its header, which matters to a caller who has fetched only its start.
+class HeaderCutOff : public Error {
+ public:
+  using Error::Error;
+};
 
 // Reads the small fields at the start of a file through a buffer, and trusts no count or length in them.
 class HeaderReader {

@@ -38,7 +38,7 @@ std::optional<std::string> read_template(const std::optional<Path>& path) {
 // A folder is planned from its config. Of a GGUF file that is not here yet, only the size is known.
 void check_fit_before_download(const ModelFiles& files, const Machine& machine, const LoadOptions& options) {
   if (files.missing_bytes() == 0) return;
-  if (files.is_folder()) {
+  if (!files.is_gguf()) {
     const auto [spec, tensors] = files.outline();
     make_plan(spec, tensors, machine, options);
   } else if (files.missing_bytes() > memory_budget(machine, options)) {
@@ -106,7 +106,7 @@ LoadedModel::LoadedModel(const std::string& name, const LoadOptions& options) : 
   ModelFiles& files = parts.files.emplace(name, true);
   check_fit_before_download(files, machine, options);
   // A folder's tokenizer is here before its weights are, so a fault in it costs no download.
-  if (options.needs_text && files.is_folder() && files.missing_bytes() > 0) tokenizer();
+  if (options.needs_text && !files.is_gguf() && files.missing_bytes() > 0) tokenizer();
   files.download();
 
   const Stopwatch loading;

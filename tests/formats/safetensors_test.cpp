@@ -1,4 +1,4 @@
-#include "formats/safetensors.h"
+#include "formats/folder_weights.h"
 
 #include "formats/samples.h"
 
@@ -20,11 +20,11 @@ class Safetensors : public testing::Test {
  protected:
   std::unique_ptr<TensorSource> open(const std::string& bytes) const {
     scratch_.write("model.safetensors", bytes);
-    return open_safetensors(scratch_.path());
+    return open_weights(*find_weights(scratch_.path()));
   }
   std::unique_ptr<TensorSource> open_index(const std::string& weight_map) const {
     scratch_.write("model.safetensors.index.json", R"({"weight_map":)" + weight_map + "}");
-    return open_safetensors(scratch_.path());
+    return open_weights(*find_weights(scratch_.path()));
   }
 
   Scratch scratch_;
@@ -50,12 +50,18 @@ TEST_F(Safetensors, AFileCutAnywhereSaysSo) {
 }
 
 TEST_F(Safetensors, RefusesBadTensors) {
-  EXPECT_ERROR(open(one_tensor("q", "F8_E4M3", "[4]")), "tensor 'q' has type F8_E4M3");
   EXPECT_ERROR(open(one_tensor("a", "F32", "[2]")), "does not match");
   EXPECT_ERROR(open(one_tensor("a", "F32", "[4611686018427387905]")), "impossible shape");
   EXPECT_ERROR(open(one_tensor("a", "F32", "[-1,-1]")), "lacks a valid");
   EXPECT_ERROR(open(with_length(R"({"a":7})")), "lacks a valid");
   EXPECT_ERROR(open(with_length(R"({"a")")), "is not valid JSON");
+}
+
+TEST_F(Safetensors, ATensorOfAnotherTypeIsListedAndFailsOnlyWhenRead) {
+  const auto source = open(one_tensor("q", "F8_E4M3", "[4]"));
+  EXPECT_THAT(source->tensors().at("q").shape, ElementsAre(4));
+  EXPECT_ERROR(read_bytes(*source, "q", 0, 16), "tensor 'q' has type F8_E4M3");
+  EXPECT_ERROR(open(one_tensor("q", "I8", "[1000000]")), "too small for tensor 'q'");
 }
 
 TEST_F(Safetensors, ReadsTheShardsThatTheIndexNames) {
@@ -76,16 +82,6 @@ TEST_F(Safetensors, RefusesABadIndex) {
   for (const Path& outside : {shard, ".." / scratch_.path().filename() / "one.safetensors"}) {
     EXPECT_ERROR(open_index(R"({"a":")" + outside.string() + R"("})"), "not a file inside");
   }
-}
-
-TEST_F(Safetensors, SaysWhatAFolderHoldsInstead) {
-  EXPECT_ERROR(open_safetensors(scratch_.path()), "holds no weights");
-  scratch_.write("pytorch_model.bin", "x");
-  EXPECT_ERROR(open_safetensors(scratch_.path()), "PyTorch checkpoint (pytorch_model.bin)");
-  scratch_.write("model-00001-of-00002.safetensors", "x");
-  EXPECT_ERROR(open_safetensors(scratch_.path()), "not their index");
-  scratch_.write("a.gguf", "x");
-  EXPECT_ERROR(open_safetensors(scratch_.path()), "holds GGUF files");
 }
 
 TEST_F(Safetensors, DamageGivesAnErrorOrAReadableFile) {
