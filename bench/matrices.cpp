@@ -49,9 +49,10 @@ void print_cells(const Shape& shape, std::span<const int> row_counts, int thread
   const size_t values = static_cast<size_t>(shape.width) * shape.channels;
   const std::vector<std::byte> blocks = testing::random_blocks(random, shape.type, values);
   const auto matrix = [&](int rows, int columns) {
-    return backend->make_matrix({shape.type, rows, columns}, [&](int first_row, std::span<std::byte> out) {
-      std::copy_n(&blocks[first_row * row_bytes(shape.type, columns)], out.size(), out.begin());
-    });
+    return backend->make_matrix(
+        {shape.type, rows, columns}, [&](int /*member*/, int first_row, std::span<std::byte> out) {
+          std::copy_n(&blocks[first_row * row_bytes(shape.type, columns)], out.size(), out.begin());
+        });
   };
   std::vector<FeedForward> pool(kPoolBytes / (3 * blocks.size()));
   for (FeedForward& each : pool) {
@@ -74,7 +75,7 @@ void print_cells(const Shape& shape, std::span<const int> row_counts, int thread
       int matrices = 0;
       for (; clock.seconds() < kPassSeconds; matrices += 3) {
         const FeedForward& each = pool[next++ % pool.size()];
-        backend->feed_forward({input.get(), rows}, {each.gate.get()}, {each.up.get()}, *each.down, *output);
+        backend->feed_forward({input.get(), rows}, {{each.gate.get()}, {each.up.get()}, each.down.get()}, *output);
       }
       matrices_per_second.push_back(matrices / clock.seconds());
     }

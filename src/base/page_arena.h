@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "base/cache_line.h"
 #include "base/pages.h"
 
 namespace caravan {
@@ -16,13 +17,11 @@ class PageArena {
   std::byte* take(size_t bytes) {
     if (bytes > shared_.size() - used_) return others_.emplace_back(bytes).data();
     std::byte* start = shared_.data() + used_;
-    used_ += (bytes + kCacheLine - 1) / kCacheLine * kCacheLine;
+    used_ += whole_cache_lines(bytes);
     return start;
   }
 
  private:
-  static constexpr size_t kCacheLine = 64;
-
   Pages shared_;
   size_t used_ = 0;
   std::vector<Pages> others_;

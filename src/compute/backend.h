@@ -8,6 +8,7 @@
 
 #include "base/token.h"
 #include "compute/cache_shape.h"
+#include "compute/variants.h"
 #include "quant/types.h"
 
 namespace caravan {
@@ -22,6 +23,7 @@ struct MatrixShape {
   WeightType type = WeightType::f32;
   int rows = 0;  // outputs
   int columns = 0;
+  int members = 1;  // a stack holds one matrix of this size for each expert
 };
 
 // Weights, in whatever layout their back end likes.
@@ -39,8 +41,8 @@ class Cache {
   virtual ~Cache() = default;
 };
 
-// Fills `out` with whole rows in the file's layout. Called from several threads.
-using RowReader = std::function<void(int first_row, std::span<std::byte> out)>;
+// Fills `out` with whole rows of one member, in the file's layout. Called from several threads.
+using RowReader = std::function<void(int member, int first_row, std::span<std::byte> out)>;
 
 // The rows that a matrix multiplies; RMS-normalised first if there is a `norm`.
 struct Input {
@@ -60,6 +62,47 @@ struct Projection {
   Buffer* out = nullptr;
 };
 
+// down(activation(gate(input)) * up(input))
+struct FeedForward {
+  Linear gate;
+  Linear up;
+  const Matrix* down = nullptr;
+  Activation activation = Activation::silu;
+};
+
+// A row goes to the `used` experts that the router scores highest, the lower first on a tie, weighted by a softmax.
+struct Routing {
+  const Matrix* router = nullptr;
+  int used = 0;
+  bool normalized = true;  // the softmax is over the chosen experts, and not over all
+  int first_expert = 0;    // of those that this device holds; the others add nothing
+};
+
+// The heads of queries or of keys. Each is RMS-normalised first if there is a `norm`.
+struct Heads {
+  Buffer* values = nullptr;
+  int count = 0;
+  int size = 0;
+  const Buffer* norm = nullptr;
+  float epsilon = 0;
+};
+
+// RoPE for the first `size` values of each head. A row holds cosines and sines, placed as the values of a pair are.
+struct Turns {
+  const Buffer* values = nullptr;
+  int size = 0;
+  Pairing pairing = Pairing::neighbours;
+};
+
+// factor * norm(values + bias), which may overwrite `values`.
+struct Update {
+  Buffer* values = nullptr;
+  const Buffer* bias = nullptr;
+  const Buffer* norm = nullptr;
+  float epsilon = 0;
+  float factor = 1;
+};
+
 // Consecutive tokens of one sequence.
 struct Run {
   int first_row = 0;
@@ -75,6 +118,7 @@ struct AttentionShape {
   int group_offset = 0;
   int window = 0;  // how many positions a token sees, itself included; 0 for all
   float scale = 1;
+  float cap = 0;  // if not 0, a scaled score becomes cap * tanh(score / cap)
 };
 
 // The operations of a forward pass. What a row gets never depends on the other rows, or on the thread count.
@@ -84,6 +128,8 @@ class Backend {
 
   virtual std::unique_ptr<Buffer> make_buffer(size_t floats) = 0;
   virtual std::unique_ptr<Matrix> make_matrix(const MatrixShape& shape, const RowReader& read) = 0;
+  // Keeps `read`, and calls it at each use for the rows that are needed.
+  virtual std::unique_ptr<Matrix> make_streamed_matrix(const MatrixShape& shape, RowReader read) = 0;
   virtual std::unique_ptr<Cache> make_cache(const CacheShape& shape, int pages) = 0;
 
   virtual void write(Buffer& buffer, std::span<const float> values) = 0;
@@ -93,17 +139,17 @@ class Backend {
   // Row i of `out` is row tokens[i] - first_token of the table, or zeros if the table lacks that row.
   virtual void embed(const Matrix& table, Token first_token, std::span<const Token> tokens, Buffer& out) = 0;
   virtual void project(const Input& input, std::span<const Projection> projections) = 0;
-  // out = down(silu(gate(input)) * up(input))
-  virtual void feed_forward(const Input& input, const Linear& gate, const Linear& up, const Matrix& down,
-                            Buffer& out) = 0;
-  // Turns neighbouring pairs in each head. A row of `turns` holds head_size / 2 pairs of cosine and sine.
-  virtual void rotate(Buffer& values, int rows, int heads, int head_size, const Buffer& turns) = 0;
+  virtual void feed_forward(const Input& input, const FeedForward& weights, Buffer& out) = 0;
+  // The matrices of `experts` are stacks, with no biases.
+  virtual void mix_experts(const Input& input, const Routing& routing, const FeedForward& experts, Buffer& out) = 0;
+  virtual void rotate(const Heads& heads, int rows, const Turns& turns) = 0;
   virtual void store(Cache& cache, std::span<const Run> runs, const Buffer& keys, const Buffer& values) = 0;
   virtual void attend(const Cache& cache, std::span<const Run> runs, const AttentionShape& shape, const Buffer& queries,
                       Buffer& out) = 0;
   virtual void copy_page(Cache& cache, int from, int to) = 0;
-  // sum += addend + bias
-  virtual void add(Buffer& sum, const Buffer& addend, const Buffer* bias, int rows, int width) = 0;
+  virtual void add(Buffer& sum, const Update& update, int rows, int width) = 0;
+  // Multiplies by `factor`, and then applies a `cap` as attention does.
+  virtual void scale(Buffer& values, size_t floats, float factor, float cap) = 0;
   // Moves the given rows, which ascend, to the front.
   virtual void keep_rows(Buffer& buffer, std::span<const int> rows, int width) = 0;
 };

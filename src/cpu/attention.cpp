@@ -107,7 +107,8 @@ SpanAttention Attention::prepare(const Call& call, const Task& task, int thread)
     visible[row] = visible_from(task.run->first_position + task.first_token + row / task.heads, call.shape.window);
     softmax[row] = {};
   }
-  return {queries, visible, rows, size, 0, {}, call.cache.values_offset, softmax, sums, scratch};
+  const float cap = call.shape.cap * std::numbers::log2e_v<float>;
+  return {queries, visible, rows, size, 0, {}, call.cache.values_offset, softmax, sums, scratch, cap};
 }
 
 void Attention::attend_span(const Call& call, const Task& task, int span, SpanAttention& attention) const {

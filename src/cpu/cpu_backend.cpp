@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cpu/attention.h"
+#include "cpu/expert_mixer.h"
 #include "cpu/matmul.h"
 
 namespace caravan::cpu {
@@ -13,6 +14,7 @@ namespace {
 
 // Fewer rows than this are not worth another thread's attention.
 constexpr int kRowGrain = 8;
+constexpr size_t kScaledAtOnce = 4096;
 
 struct CpuBuffer final : Buffer {
   explicit CpuBuffer(size_t floats) : memory(floats * sizeof(float)) {}
@@ -31,6 +33,11 @@ Matmul::Target target_of(const Linear& weights, Buffer* out) {
   return {static_cast<const PackedMatrix*>(weights.matrix), floats_of(weights.bias), floats_of(out)};
 }
 
+Matmul::Gated gated_of(const FeedForward& weights, Buffer& out) {
+  return {target_of(weights.gate, nullptr), target_of(weights.up, nullptr), target_of({weights.down}, &out),
+          weights.activation};
+}
+
 class CpuBackend final : public Backend {
  public:
   CpuBackend(const Kernels& kernels, int threads, size_t weight_bytes)
@@ -38,11 +45,15 @@ class CpuBackend final : public Backend {
         weights_(weight_bytes),
         pool_(threads),
         matmul_(kernels, pool_),
+        experts_(kernels, pool_, matmul_),
         attention_(kernels, pool_) {}
 
   std::unique_ptr<Buffer> make_buffer(size_t floats) override { return std::make_unique<CpuBuffer>(floats); }
   std::unique_ptr<Matrix> make_matrix(const MatrixShape& shape, const RowReader& read) override {
     return std::make_unique<PackedMatrix>(shape, read, pool_, weights_);
+  }
+  std::unique_ptr<Matrix> make_streamed_matrix(const MatrixShape& shape, RowReader read) override {
+    return std::make_unique<PackedMatrix>(shape, std::move(read));
   }
   std::unique_ptr<Cache> make_cache(const CacheShape& shape, int pages) override {
     return std::make_unique<PagedCache>(shape, pages);
@@ -75,15 +86,21 @@ class CpuBackend final : public Backend {
     matmul_.project(source_of(input), targets_);
   }
 
-  void feed_forward(const Input& input, const Linear& gate, const Linear& up, const Matrix& down,
-                    Buffer& out) override {
-    matmul_.feed_forward(source_of(input), target_of(gate, nullptr), target_of(up, nullptr), target_of({&down}, &out));
+  void feed_forward(const Input& input, const FeedForward& weights, Buffer& out) override {
+    matmul_.feed_forward(source_of(input), gated_of(weights, out));
   }
 
-  void rotate(Buffer& values, int rows, int heads, int head_size, const Buffer& turns) override {
+  void mix_experts(const Input& input, const Routing& routing, const FeedForward& experts, Buffer& out) override {
+    experts_.mix(source_of(input), routing, gated_of(experts, out));
+  }
+
+  void rotate(const Heads& heads, int rows, const Turns& turns) override {
     for_rows(rows, [&](size_t row) {
-      kernels_.rotate(floats_of(&values) + row * heads * head_size, floats_of(&turns) + row * head_size, heads,
-                      head_size);
+      float* head = floats_of(heads.values) + row * heads.count * heads.size;
+      for (int index = 0; index < heads.count; ++index, head += heads.size) {
+        if (heads.norm != nullptr) kernels_.normalize(head, floats_of(heads.norm), heads.epsilon, heads.size, head);
+        kernels_.rotate(turns.pairing, head, floats_of(turns.values) + row * turns.size, turns.size);
+      }
     });
   }
 
@@ -98,11 +115,22 @@ class CpuBackend final : public Backend {
 
   void copy_page(Cache& cache, int from, int to) override { static_cast<PagedCache&>(cache).copy_page(from, to); }
 
-  void add(Buffer& sum, const Buffer& addend, const Buffer* bias, int rows, int width) override {
+  void add(Buffer& sum, const Update& update, int rows, int width) override {
     for_rows(rows, [&](size_t row) {
-      float* values = floats_of(&sum) + row * width;
-      kernels_.add(values, floats_of(&addend) + row * width, width);
-      if (bias != nullptr) kernels_.add(values, floats_of(bias), width);
+      float* values = floats_of(update.values) + row * width;
+      if (update.bias != nullptr) kernels_.add(values, floats_of(update.bias), width);
+      if (update.norm != nullptr) kernels_.normalize(values, floats_of(update.norm), update.epsilon, width, values);
+      kernels_.add_scaled(floats_of(&sum) + row * width, values, update.factor, width);
+    });
+  }
+
+  void scale(Buffer& values, size_t floats, float factor, float cap) override {
+    if (factor == 1 && cap == 0) return;
+    for_rows(static_cast<int>((floats + kScaledAtOnce - 1) / kScaledAtOnce), [&](size_t piece) {
+      float* first = floats_of(&values) + piece * kScaledAtOnce;
+      const int count = static_cast<int>(std::min(kScaledAtOnce, floats - piece * kScaledAtOnce));
+      kernels_.scale(first, factor, count, first);
+      if (cap != 0) kernels_.soft_cap(first, cap, count);
     });
   }
 
@@ -126,6 +154,7 @@ class CpuBackend final : public Backend {
   PageArena weights_;
   ThreadPool pool_;
   Matmul matmul_;
+  ExpertMixer experts_;
   Attention attention_;
   std::vector<Matmul::Target> targets_;
 };
@@ -137,10 +166,18 @@ std::unique_ptr<Backend> make_backend(const Isa& isa, int threads, size_t weight
 }
 
 size_t scratch_bytes(const Workload& workload, int threads) {
-  return Matmul::scratch_bytes(threads, workload.rows, workload.width, workload.channels, workload.float_weights) +
-         Attention::scratch_bytes(threads, workload.head_size);
+  size_t bytes =
+      Matmul::scratch_bytes(threads, workload.rows, workload.width, workload.channels, workload.float_weights) +
+      Attention::scratch_bytes(threads, workload.head_size);
+  if (workload.experts > 0) {
+    bytes += ExpertMixer::scratch_bytes(workload.rows, workload.experts, workload.used_experts, workload.width,
+                                        workload.channels, workload.float_weights);
+  }
+  return bytes;
 }
 
 size_t matrix_bytes(const MatrixShape& shape) { return PackedMatrix::bytes(shape); }
+
+size_t streaming_bytes(const MatrixShape& shape, int threads) { return threads * PackedMatrix::streaming_bytes(shape); }
 
 }  // namespace caravan::cpu

@@ -18,8 +18,12 @@ struct Workload {
   int channels = 0;  // the widest middle of a feed-forward
   int head_size = 0;
   bool float_weights = false;
+  int experts = 0;
+  int used_experts = 0;
 };
 size_t scratch_bytes(const Workload& workload, int threads);
 size_t matrix_bytes(const MatrixShape& shape);
+// Streamed matrices share their scratch, so only the largest of these counts.
+size_t streaming_bytes(const MatrixShape& shape, int threads);
 
 }  // namespace caravan::cpu

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "compute/cache_shape.h"
+#include "compute/variants.h"
 #include "quant/types.h"
 
 namespace caravan::cpu {
@@ -26,6 +27,7 @@ struct ActivationFormat {
   int tile_tokens;
   int top;  // the level of a group's largest magnitude, where activations are int8
 };
+inline constexpr int kMostTileTokens = 12;
 inline constexpr size_t kMostGroupBytes = kGroupValues * sizeof(float);
 
 // One panel of weights times all tokens.
@@ -70,6 +72,7 @@ struct SpanAttention {
   Softmax* softmax;  // [row], merged into
   float* sums;       // [row][size], merged into
   float* scratch;    // kAttentionTileRows * (kSpanTokens + size)
+  float cap;         // of the scaled scores, or 0
 };
 inline constexpr int kAttentionTileRows = 6;
 
@@ -85,11 +88,15 @@ struct Kernels {
   // Merges the attention over later keys into that over earlier ones.
   void (*merge)(Softmax& into, float* into_sums, Softmax later, const float* later_sums, int size);
   void (*normalize)(const float* values, const float* weights, float epsilon, int count, float* out);
-  // gates = silu(gates) * ups, for a multiple of 32.
-  void (*gate)(float* gates, const float* ups, int count);
-  void (*rotate)(float* values, const float* turns, int heads, int head_size);
+  // gates = activation(gates) * ups, for a multiple of 32.
+  void (*gate)(Activation activation, float* gates, const float* ups, int count);
+  // Turns `size` values of one head.
+  void (*rotate)(Pairing pairing, float* values, const float* turns, int size);
   void (*add)(float* sum, const float* addend, int count);
+  void (*add_scaled)(float* sum, const float* addend, float factor, int count);
   void (*scale)(const float* values, float factor, int count, float* out);
+  // values = cap * tanh(values / cap)
+  void (*soft_cap)(float* values, float cap, int count);
 };
 
 }  // namespace caravan::cpu

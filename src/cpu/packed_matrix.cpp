@@ -116,38 +116,60 @@ void unpack_block(const BlockLayout& layout, const std::byte* block, int row, st
 }  // namespace
 
 size_t PackedMatrix::bytes(const MatrixShape& matrix_shape) {
-  return padded_row_bytes(matrix_shape) * ((matrix_shape.rows + kPanelRows - 1) / kPanelRows) * kPanelRows;
+  const size_t panels = (matrix_shape.rows + kPanelRows - 1) / kPanelRows;
+  return padded_row_bytes(matrix_shape) * kPanelRows * panels * matrix_shape.members;
+}
+
+size_t PackedMatrix::streaming_bytes(const MatrixShape& matrix_shape) {
+  return 2 * padded_row_bytes(matrix_shape) * kPanelRows;
 }
 
 PackedMatrix::PackedMatrix(const MatrixShape& matrix_shape, const RowReader& read, ThreadPool& pool, PageArena& arena)
     : Matrix(matrix_shape), panel_bytes_(padded_row_bytes(shape) * kPanelRows), memory_(arena.take(bytes(shape))) {
   if (panel_bytes_ == 0) return;
-  const BlockLayout layout = layout_of(shape.type);
-  const size_t dense = row_bytes(shape.type, shape.columns);
-  const size_t padded = padded_row_bytes(shape);
-  pool.run(panels(), 1, [&](int begin, int end, int /*thread*/) {
+  pool.run(panels() * shape.members, 1, [&](int begin, int end, int /*thread*/) {
     std::vector<std::byte> rows(panel_bytes_);
     for (int index = begin; index < end; ++index) {
-      const int present = std::min(kPanelRows, shape.rows - index * kPanelRows);
-      read(index * kPanelRows, {rows.data(), present * dense});
-      std::memset(rows.data() + present * padded, 0, (kPanelRows - present) * padded);
-      for (int row = present - 1; row >= 0 && dense != padded; --row) {
-        std::memmove(&rows[row * padded], &rows[row * dense], dense);
-        std::memset(&rows[row * padded + dense], 0, padded - dense);
-      }
-      std::byte* out = memory_ + index * panel_bytes_;
-      for (size_t offset = 0; offset < padded; offset += layout.bytes) {
-        pack_block(layout, &rows[offset], padded, out + offset * kPanelRows);
-      }
+      pack_panel(read, index / panels(), index % panels(), rows.data(), memory_ + index * panel_bytes_);
     }
   });
 }
 
-void PackedMatrix::decode_row(int row, std::span<float> values) const {
+PackedMatrix::PackedMatrix(const MatrixShape& matrix_shape, RowReader read)
+    : Matrix(matrix_shape), panel_bytes_(padded_row_bytes(shape) * kPanelRows), read_(std::move(read)) {}
+
+void PackedMatrix::pack_panel(const RowReader& read, int member, int index, std::byte* rows, std::byte* out) const {
   const BlockLayout layout = layout_of(shape.type);
+  const size_t dense = row_bytes(shape.type, shape.columns);
+  const size_t padded = padded_row_bytes(shape);
+  const int present = std::min(kPanelRows, shape.rows - index * kPanelRows);
+  read(member, index * kPanelRows, {rows, present * dense});
+  std::memset(rows + present * padded, 0, (kPanelRows - present) * padded);
+  for (int row = present - 1; row >= 0 && dense != padded; --row) {
+    std::memmove(&rows[row * padded], &rows[row * dense], dense);
+    std::memset(&rows[row * padded + dense], 0, padded - dense);
+  }
+  for (size_t offset = 0; offset < padded; offset += layout.bytes) {
+    pack_block(layout, &rows[offset], padded, out + offset * kPanelRows);
+  }
+}
+
+const std::byte* PackedMatrix::fetch_panel(int member, int index, Pages& scratch) const {
+  if (!read_ || panel_bytes_ == 0) return panel(member, index);
+  scratch.reserve(streaming_bytes(shape));
+  pack_panel(read_, member, index, scratch.data() + panel_bytes_, scratch.data());
+  return scratch.data();
+}
+
+void PackedMatrix::decode_row(int row, std::span<float> values) const {
   std::vector<std::byte> blocks(padded_row_bytes(shape));
-  for (size_t offset = 0; offset < blocks.size(); offset += layout.bytes) {
-    unpack_block(layout, panel(row / kPanelRows) + offset * kPanelRows, row % kPanelRows, &blocks[offset]);
+  if (read_) {
+    read_(0, row, {blocks.data(), row_bytes(shape.type, shape.columns)});
+  } else {
+    const BlockLayout layout = layout_of(shape.type);
+    for (size_t offset = 0; offset < blocks.size(); offset += layout.bytes) {
+      unpack_block(layout, panel(0, row / kPanelRows) + offset * kPanelRows, row % kPanelRows, &blocks[offset]);
+    }
   }
   decode(shape.type, blocks.data(), values);
 }

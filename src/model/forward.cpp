@@ -1,7 +1,5 @@
 #include "model/forward.h"
 
-#include "model/rope.h"
-
 namespace caravan {
 namespace {
 
@@ -30,15 +28,16 @@ std::vector<int> readout_rows(const Batch& batch) {
 void write_all_turns(Shard& shard, const Batch& batch) {
   for (size_t index = 0; index < shard.spec.ropes.size(); ++index) {
     const RopeSpec& rope = shard.spec.ropes[index];
-    const size_t width = 2 * rope.frequencies.size();
+    const size_t width = rope.size;
     std::vector<float> turns(batch.tokens.size() * width);
     size_t row = 0;
     for (const BatchSequence& sequence : batch.sequences) {
       for (int token = 0; token < sequence.rows; ++token) {
-        write_turns(rope, sequence.first_position + token, std::span(turns).subspan(row++ * width, width));
+        write_turns(rope, shard.ropes[index].frequencies, sequence.first_position + token,
+                    std::span(turns).subspan(row++ * width, width));
       }
     }
-    shard.backend.write(*shard.turns[index], turns);
+    shard.backend.write(*shard.ropes[index].turns, turns);
   }
 }
 
@@ -48,23 +47,25 @@ void forward(Shard& shard, const Batch& batch, Collective& ranks) {
   using enum Role;
   Backend& backend = shard.backend;
   Buffer& hidden = *shard.hidden;
-  const int width = shard.spec.width;
+  const ModelSpec& spec = shard.spec;
+  const int width = spec.width;
   int rows = static_cast<int>(batch.tokens.size());
 
-  const auto normalized = [&](const Buffer* norm) { return Input{&hidden, rows, norm, shard.spec.norm_epsilon}; };
+  const auto normalized = [&](const Buffer* norm) { return Input{&hidden, rows, norm, spec.norm_epsilon}; };
   const auto sum_ranks = [&](Buffer& partial) {
     ranks.start(backend, partial, static_cast<size_t>(rows) * width);
     ranks.finish();
   };
-  const auto add_update = [&](const Buffer* bias) {
+  const auto add_update = [&](const Buffer* bias, const Buffer* norm) {
     sum_ranks(*shard.update);
-    backend.add(hidden, *shard.update, bias, rows, width);
+    backend.add(hidden, {shard.update.get(), bias, norm, spec.norm_epsilon, spec.residual_scale}, rows, width);
   };
 
   write_all_turns(shard, batch);
   if (shard.embeds()) {
     backend.embed(shard.ends.matrix(embedding), shard.slice.vocabulary.begin, batch.tokens, hidden);
     sum_ranks(hidden);
+    backend.scale(hidden, static_cast<size_t>(rows) * width, spec.embedding_scale, 0);
   }
 
   for (ShardLayer& layer : shard.layers) {
@@ -76,8 +77,13 @@ void forward(Shard& shard, const Batch& batch, Collective& ranks) {
                                 {layer.linear(key, key_bias), shard.keys.get()},
                                 {layer.linear(value, value_bias), shard.values.get()}};
     backend.project(normalized(layer.vector(attention_norm)), heads);
-    backend.rotate(*shard.queries, rows, layer.attention.heads, head_size, *shard.turns[layer.rope]);
-    backend.rotate(*shard.keys, rows, layer.cache_shape.kv_heads, head_size, *shard.turns[layer.rope]);
+    const RopeSpec& rope = spec.ropes[layer.rope];
+    const auto rotate = [&](Buffer& values, int count, Role norm) {
+      backend.rotate({&values, count, head_size, layer.vector(norm), spec.norm_epsilon}, rows,
+                     {shard.ropes[layer.rope].turns.get(), rope.size, rope.pairing});
+    };
+    rotate(*shard.queries, layer.attention.heads, query_norm);
+    rotate(*shard.keys, layer.cache_shape.kv_heads, key_norm);
     std::vector<Run> runs = runs_of(batch, layer.cache_group, &BatchSequence::rows);
     backend.store(*layer.cache, runs, *shard.keys, *shard.values);
 
@@ -93,16 +99,22 @@ void forward(Shard& shard, const Batch& batch, Collective& ranks) {
     backend.attend(*layer.cache, runs, layer.attention, *shard.queries, *shard.attended);
     const Projection merge_heads[] = {{{&layer.matrix(attention_output)}, shard.update.get()}};
     backend.project({shard.attended.get(), rows}, merge_heads);
-    add_update(layer.vector(attention_output_bias));
+    add_update(layer.vector(attention_output_bias), layer.vector(attention_post_norm));
 
-    backend.feed_forward(normalized(layer.vector(feed_forward_norm)), layer.linear(gate, gate_bias),
-                         layer.linear(up, up_bias), layer.matrix(down), *shard.update);
-    add_update(layer.vector(down_bias));
+    const Input input = normalized(layer.vector(feed_forward_norm));
+    if (layer.routing.router != nullptr) {
+      backend.mix_experts(input, layer.routing, layer.feed_forward, *shard.update);
+    } else {
+      backend.feed_forward(input, layer.feed_forward, *shard.update);
+    }
+    add_update(layer.vector(down_bias), layer.vector(feed_forward_post_norm));
   }
 
   if (shard.reads_out()) {
-    const Projection head[] = {{{&shard.ends.matrix(shard.spec.tied_output ? embedding : output)}, shard.logits.get()}};
+    const Projection head[] = {{{&shard.ends.matrix(spec.tied_output ? embedding : output)}, shard.logits.get()}};
     backend.project(normalized(shard.ends.vector(output_norm)), head);
+    backend.scale(*shard.logits, static_cast<size_t>(rows) * shard.slice.vocabulary.size(), 1 / spec.logit_divisor,
+                  spec.logit_cap);
   }
 }
 

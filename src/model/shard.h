@@ -2,6 +2,8 @@
 
 #include <map>
 #include <memory>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "compute/backend.h"
@@ -31,12 +33,21 @@ struct ShardLayer : Weights {
   int cache_group = 0;
   int rope = 0;
   std::unique_ptr<Cache> cache;
+  FeedForward feed_forward;
+  Routing routing;  // with no router in a layer without experts
+};
+
+struct ShardRope {
+  std::vector<float> frequencies;
+  std::unique_ptr<Buffer> turns;  // [row][RopeSpec::size]
 };
 
 // One slice's weights, cache and working rows on one back end, which must outlive it. The weights are cut here, so
 // that kernels see only smaller matrices.
 struct Shard {
-  Shard(Backend& device, ModelSpec model, Slice part, const TensorSource& source, KvType kv, const Capacity& capacity);
+  // The matrices named in `on_disk` are read at each use, and `source` must then outlive the shard.
+  Shard(Backend& device, ModelSpec model, Slice part, const TensorSource& source, KvType kv, const Capacity& capacity,
+        const std::set<std::string>& on_disk = {});
 
   // The size of the working rows below.
   static size_t buffer_bytes(const ModelSpec& spec, const Slice& slice, const Capacity& capacity);
@@ -56,8 +67,8 @@ struct Shard {
   std::unique_ptr<Buffer> keys;
   std::unique_ptr<Buffer> values;
   std::unique_ptr<Buffer> attended;
-  std::vector<std::unique_ptr<Buffer>> turns;  // for each RoPE: [row][head_size]
-  std::unique_ptr<Buffer> logits;              // [readout row][this slice's vocabulary]
+  std::vector<ShardRope> ropes;
+  std::unique_ptr<Buffer> logits;  // [readout row][this slice's vocabulary]
 };
 
 }  // namespace caravan

@@ -4,7 +4,8 @@ namespace caravan {
 
 Slice Slice::whole(const ModelSpec& spec) {
   Slice slice{{0, static_cast<int>(spec.layers.size())}, {}, {0, spec.vocabulary}};
-  for (const LayerSpec& layer : spec.layers) slice.parts.push_back({{0, layer.heads}, {0, layer.channels}});
+  for (const LayerSpec& layer : spec.layers)
+    slice.parts.push_back({{0, layer.heads}, {0, layer.channels}, {0, layer.experts.count}});
   return slice;
 }
 
@@ -25,8 +26,10 @@ Range cut(const Slice& slice, const ModelSpec& spec, int layer, Axis axis) {
     return Range{heads.begin * spec.layers[layer].head_size, heads.end * spec.layers[layer].head_size};
   };
   switch (axis) {
-    case Axis::none: return {0, 1};
-    case Axis::width: return {0, spec.width};
+    case Axis::none:
+    case Axis::width:
+    case Axis::head:
+    case Axis::experts: return {0, static_cast<int>(length_of(spec, layer, axis))};
     case Axis::vocabulary: return slice.vocabulary;
     case Axis::queries: return values_of(slice.part(layer).heads);
     case Axis::keys:
@@ -34,6 +37,12 @@ Range cut(const Slice& slice, const ModelSpec& spec, int layer, Axis axis) {
     case Axis::channels: return slice.part(layer).channels;
   }
   return {};
+}
+
+MatrixShape held_shape(const Slice& slice, const ModelSpec& spec, const TensorSpec& tensor, WeightType type) {
+  return {type, cut(slice, spec, tensor.layer, tensor.rows).size(),
+          cut(slice, spec, tensor.layer, tensor.columns).size(),
+          tensor.experts > 0 ? slice.part(tensor.layer).experts.size() : 1};
 }
 
 }  // namespace caravan

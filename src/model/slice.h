@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "compute/backend.h"
 #include "model/spec.h"
 #include "model/tensors.h"
 
@@ -16,8 +17,9 @@ struct Range {
 };
 
 struct LayerSlice {
-  Range heads;  // query heads
-  Range channels;
+  Range heads;     // query heads
+  Range channels;  // of the feed-forward, or of each expert that is held
+  Range experts;
 };
 
 // The part of a model that one device holds. Ranges may be unequal or empty, but cuts of a matrix's columns must fall
@@ -37,5 +39,8 @@ Range kv_heads_of(const LayerSpec& layer, Range heads);
 bool holds(const Slice& slice, const ModelSpec& spec, const TensorSpec& tensor);
 // The slice's part of an axis of a tensor in `layer`.
 Range cut(const Slice& slice, const ModelSpec& spec, int layer, Axis axis);
+
+// What the slice holds of a matrix, in the stored type.
+MatrixShape held_shape(const Slice& slice, const ModelSpec& spec, const TensorSpec& tensor, WeightType type);
 
 }  // namespace caravan

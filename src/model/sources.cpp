@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "model/arranged.h"
+#include "model/family.h"
 #include "model/tensors.h"
 #include "quant/decode.h"
 
@@ -20,11 +22,14 @@ class HuggingFaceSource final : public TensorSource {
     const bool under_output = spec.tied_output && !stored.contains(kEmbedding) && stored.contains(kOutput);
     if (under_output) stored[kEmbedding] = stored.at(kOutput);
     check_tensors(spec, stored, &TensorSpec::hugging_face_name);
+    const Family& family = family_named(spec.family);
     for (const TensorSpec& tensor : tensor_specs(spec)) {
-      const Axis outputs = tensor.is_matrix() ? tensor.rows : tensor.columns;
-      const bool turned = outputs == Axis::queries || outputs == Axis::keys;
+      const bool turned = tensor.outputs() == Axis::queries || tensor.outputs() == Axis::keys;
+      const bool reordered = turned && family.pairing == Pairing::neighbours;
+      const bool adds_one = family.norms_less_one && tensor.name.ends_with("norm.weight");
       tensors_[tensor.name] = stored.at(tensor.hugging_face_name);
-      origins_[tensor.name] = {tensor.hugging_face_name, turned ? spec.layers[tensor.layer].head_size : 0};
+      origins_[tensor.name] = {tensor.hugging_face_name, reordered ? spec.layers[tensor.layer].head_size : 0, adds_one};
+      if (adds_one) tensors_[tensor.name].type = WeightType::f32;
       if (under_output && tensor.role == Role::embedding) origins_[tensor.name].name = kOutput;
     }
   }
@@ -33,6 +38,12 @@ class HuggingFaceSource final : public TensorSource {
 
   void read_rows(const std::string& name, int64_t first_row, std::span<std::byte> out) const override {
     const Origin& origin = origins_.at(name);
+    if (origin.adds_one) {
+      std::vector<float> weights = read_floats(*source_, origin.name);
+      for (float& weight : weights) weight += 1;
+      std::memcpy(out.data(), weights.data(), out.size());
+      return;
+    }
     if (origin.head_size == 0) return source_->read_rows(origin.name, first_row, out);
 
     const TensorInfo& info = tensors_.at(name);
@@ -55,9 +66,10 @@ class HuggingFaceSource final : public TensorSource {
  private:
   struct Origin {
     std::string name;
-    int head_size = 0;  // not 0 if RoPE turns the outputs
+    int head_size = 0;  // not 0 if the outputs are reordered for RoPE
+    bool adds_one = false;
 
-    // Hugging Face pairs value i of a head with value i + head_size / 2, and GGUF pairs neighbours.
+    // Hugging Face pairs value i of a head with value i + head_size / 2, and GGUF's Llama pairs neighbours.
     int64_t position(int64_t index) const {
       const int64_t within = index % head_size;
       return index - within + within / 2 + within % 2 * (head_size / 2);
@@ -102,7 +114,7 @@ bool has_distinct_output(const TensorSource& source) {
 }
 
 std::unique_ptr<TensorSource> in_gguf_conventions(std::unique_ptr<TensorSource> source, const ModelSpec& spec) {
-  return std::make_unique<HuggingFaceSource>(std::move(source), spec);
+  return std::make_unique<HuggingFaceSource>(arranged(std::move(source), spec), spec);
 }
 
 }  // namespace caravan

@@ -3,24 +3,35 @@
 #include <string>
 #include <vector>
 
+#include "compute/variants.h"
+#include "model/rope.h"
+
 namespace caravan {
 
-// Rotary position encoding. Pair i of a head is turned by position * frequencies[i].
-struct RopeSpec {
-  std::vector<float> frequencies;
+struct ExpertSpec {
+  int count = 0;           // 0 for a plain feed-forward
+  int used = 0;            // by each token
+  bool normalized = true;  // the chosen experts' weights sum to one
 };
 
 struct LayerSpec {
   int heads = 0;
   int kv_heads = 0;
   int head_size = 0;
-  int channels = 0;  // the middle of the feed-forward
+  int channels = 0;  // the middle of the feed-forward, or of each expert
   int window = 0;    // how many positions a token sees, itself included; 0 for all
   int rope = 0;      // an index into ModelSpec::ropes
   float attention_scale = 0;
   bool qkv_bias = false;
   bool output_bias = false;
   bool feed_forward_bias = false;
+  float attention_cap = 0;   // scores approach it, by tanh; 0 for none
+  bool head_norms = false;   // queries and keys are normalised head by head, before RoPE
+  bool post_norms = false;   // what a sublayer adds is normalised first
+  bool fused_heads = false;  // one tensor stores queries, keys and values
+  bool fused_gate = false;   // one tensor stores gate and up
+  Activation activation = Activation::silu;
+  ExpertSpec experts;
 
   int group() const { return heads / kv_heads; }
 };
@@ -35,6 +46,10 @@ struct ModelSpec {
   bool tied_output = false;  // the embedding is the output matrix too
   std::vector<LayerSpec> layers;
   std::vector<RopeSpec> ropes;
+  float embedding_scale = 1;
+  float residual_scale = 1;  // of what each sublayer adds
+  float logit_divisor = 1;
+  float logit_cap = 0;
 };
 
 // Throws if the sizes contradict each other.

@@ -14,41 +14,99 @@ struct Entry {
   std::string_view hugging_face_name;
   Axis rows;
   Axis columns;
-  bool LayerSpec::*condition = nullptr;
+  int experts = 0;
 };
 
 using enum Axis;
 
-constexpr Entry kLayerTensors[] = {
-    {Role::attention_norm, "attn_norm.weight", "input_layernorm.weight", none, width},
-    {Role::query, "attn_q.weight", "self_attn.q_proj.weight", queries, width},
-    {Role::query_bias, "attn_q.bias", "self_attn.q_proj.bias", none, queries, &LayerSpec::qkv_bias},
-    {Role::key, "attn_k.weight", "self_attn.k_proj.weight", keys, width},
-    {Role::key_bias, "attn_k.bias", "self_attn.k_proj.bias", none, keys, &LayerSpec::qkv_bias},
-    {Role::value, "attn_v.weight", "self_attn.v_proj.weight", values, width},
-    {Role::value_bias, "attn_v.bias", "self_attn.v_proj.bias", none, values, &LayerSpec::qkv_bias},
-    {Role::attention_output, "attn_output.weight", "self_attn.o_proj.weight", width, queries},
-    {Role::attention_output_bias, "attn_output.bias", "self_attn.o_proj.bias", none, width, &LayerSpec::output_bias},
-    {Role::feed_forward_norm, "ffn_norm.weight", "post_attention_layernorm.weight", none, width},
-    {Role::gate, "ffn_gate.weight", "mlp.gate_proj.weight", channels, width},
-    {Role::gate_bias, "ffn_gate.bias", "mlp.gate_proj.bias", none, channels, &LayerSpec::feed_forward_bias},
-    {Role::up, "ffn_up.weight", "mlp.up_proj.weight", channels, width},
-    {Role::up_bias, "ffn_up.bias", "mlp.up_proj.bias", none, channels, &LayerSpec::feed_forward_bias},
-    {Role::down, "ffn_down.weight", "mlp.down_proj.weight", width, channels},
-    {Role::down_bias, "ffn_down.bias", "mlp.down_proj.bias", none, width, &LayerSpec::feed_forward_bias},
+// Names a layer's tensors.
+class LayerTable {
+ public:
+  LayerTable(const ModelSpec& spec, int layer, std::vector<TensorSpec>& tensors)
+      : spec_(spec), layer_(layer), tensors_(tensors) {}
+
+  void add(const Entry& entry) {
+    tensors_.push_back({entry.role, layer_, fmt::format("blk.{}.{}", layer_, entry.name),
+                        fmt::format("model.layers.{}.{}", layer_, entry.hugging_face_name), entry.rows, entry.columns,
+                        entry.experts});
+  }
+
+  void norm(Role role, std::string_view name, std::string_view hugging_face_name, Axis axis = width) {
+    add({role, fmt::format("{}.weight", name), fmt::format("{}.weight", hugging_face_name), none, axis});
+  }
+
+  struct Part {
+    Role weight;
+    Role bias;
+    Axis outputs;
+  };
+  // A matrix, and perhaps its bias, that holds these parts one after the other.
+  void linear(std::initializer_list<Part> parts, std::string_view name, std::string_view hugging_face_name, Axis inputs,
+              bool has_bias) {
+    int64_t before = 0;
+    int64_t after = 0;
+    for (const Part& part : parts) after += length_of(spec_, layer_, part.outputs);
+    for (const Part& part : parts) {
+      const auto add_part = [&](Role role, std::string_view suffix, Axis rows, Axis columns) {
+        add({role, fmt::format("{}.{}", name, suffix), fmt::format("{}.{}", hugging_face_name, suffix), rows, columns});
+        tensors_.back().outputs_before = before;
+        tensors_.back().outputs_after = after;
+      };
+      after -= length_of(spec_, layer_, part.outputs);
+      add_part(part.weight, "weight", part.outputs, inputs);
+      if (has_bias) add_part(part.bias, "bias", none, part.outputs);
+      before += length_of(spec_, layer_, part.outputs);
+    }
+  }
+
+ private:
+  const ModelSpec& spec_;
+  int layer_;
+  std::vector<TensorSpec>& tensors_;
 };
 
-int64_t length_of(Axis axis, const ModelSpec& spec, int layer) {
-  switch (axis) {
-    case none: return 1;
-    case width: return spec.width;
-    case vocabulary: return spec.vocabulary;
-    case queries: return int64_t{spec.layers[layer].heads} * spec.layers[layer].head_size;
-    case keys:
-    case values: return int64_t{spec.layers[layer].kv_heads} * spec.layers[layer].head_size;
-    case channels: return spec.layers[layer].channels;
+void add_attention(const LayerSpec& layer, LayerTable& table) {
+  constexpr LayerTable::Part kQuery = {Role::query, Role::query_bias, queries};
+  constexpr LayerTable::Part kKey = {Role::key, Role::key_bias, keys};
+  constexpr LayerTable::Part kValue = {Role::value, Role::value_bias, values};
+  table.norm(Role::attention_norm, "attn_norm", "input_layernorm");
+  if (layer.fused_heads) {
+    table.linear({kQuery, kKey, kValue}, "attn_qkv", "self_attn.qkv_proj", width, layer.qkv_bias);
+  } else {
+    table.linear({kQuery}, "attn_q", "self_attn.q_proj", width, layer.qkv_bias);
+    table.linear({kKey}, "attn_k", "self_attn.k_proj", width, layer.qkv_bias);
+    table.linear({kValue}, "attn_v", "self_attn.v_proj", width, layer.qkv_bias);
   }
-  return 0;
+  if (layer.head_norms) {
+    table.norm(Role::query_norm, "attn_q_norm", "self_attn.q_norm", head);
+    table.norm(Role::key_norm, "attn_k_norm", "self_attn.k_norm", head);
+  }
+  table.linear({{Role::attention_output, Role::attention_output_bias, width}}, "attn_output", "self_attn.o_proj",
+               queries, layer.output_bias);
+  if (layer.post_norms) table.norm(Role::attention_post_norm, "post_attention_norm", "post_attention_layernorm");
+}
+
+void add_feed_forward(const LayerSpec& layer, LayerTable& table) {
+  constexpr LayerTable::Part kGate = {Role::gate, Role::gate_bias, channels};
+  constexpr LayerTable::Part kUp = {Role::up, Role::up_bias, channels};
+  table.norm(Role::feed_forward_norm, "ffn_norm",
+             layer.post_norms ? "pre_feedforward_layernorm" : "post_attention_layernorm");
+  if (const int count = layer.experts.count; count > 0) {
+    table.add({Role::router, "ffn_gate_inp.weight", "mlp.gate.weight", experts, width});
+    table.add({Role::gate, "ffn_gate_exps.weight", "mlp.experts.gate_proj", channels, width, count});
+    table.add({Role::up, "ffn_up_exps.weight", "mlp.experts.up_proj", channels, width, count});
+    table.add({Role::down, "ffn_down_exps.weight", "mlp.experts.down_proj", width, channels, count});
+  } else {
+    if (layer.fused_gate) {
+      table.linear({kGate, kUp}, "ffn_up", "mlp.gate_up_proj", width, layer.feed_forward_bias);
+    } else {
+      table.linear({kGate}, "ffn_gate", "mlp.gate_proj", width, layer.feed_forward_bias);
+      table.linear({kUp}, "ffn_up", "mlp.up_proj", width, layer.feed_forward_bias);
+    }
+    table.linear({{Role::down, Role::down_bias, width}}, "ffn_down", "mlp.down_proj", channels,
+                 layer.feed_forward_bias);
+  }
+  if (layer.post_norms) table.norm(Role::feed_forward_post_norm, "post_ffw_norm", "post_feedforward_layernorm");
 }
 
 std::string describe(const std::vector<int64_t>& shape) {
@@ -59,8 +117,8 @@ std::string describe(const std::vector<int64_t>& shape) {
 
 // The spec already holds what these say.
 bool is_in_spec(const ModelSpec& spec, std::string_view name) {
-  return name == "rope_freqs.weight" || name.ends_with("rotary_emb.inv_freq") ||
-         (spec.tied_output && name == "lm_head.weight");
+  return name == kRopeDivisors || name == kShortDivisors || name == kLongDivisors ||
+         name.ends_with("rotary_emb.inv_freq") || (spec.tied_output && name == "lm_head.weight");
 }
 
 }  // namespace
@@ -69,39 +127,59 @@ std::vector<TensorSpec> tensor_specs(const ModelSpec& spec) {
   std::vector<TensorSpec> tensors = {
       {Role::embedding, -1, "token_embd.weight", "model.embed_tokens.weight", vocabulary, width}};
   for (int layer = 0; layer < static_cast<int>(spec.layers.size()); ++layer) {
-    for (const Entry& entry : kLayerTensors) {
-      if (entry.condition != nullptr && !(spec.layers[layer].*entry.condition)) continue;
-      tensors.push_back({entry.role, layer, fmt::format("blk.{}.{}", layer, entry.name),
-                         fmt::format("model.layers.{}.{}", layer, entry.hugging_face_name), entry.rows, entry.columns});
-    }
+    LayerTable table(spec, layer, tensors);
+    add_attention(spec.layers[layer], table);
+    add_feed_forward(spec.layers[layer], table);
   }
   tensors.push_back({Role::output_norm, -1, "output_norm.weight", "model.norm.weight", none, width});
   if (!spec.tied_output) tensors.push_back({Role::output, -1, "output.weight", "lm_head.weight", vocabulary, width});
   return tensors;
 }
 
+int64_t length_of(const ModelSpec& spec, int layer, Axis axis) {
+  switch (axis) {
+    case none: return 1;
+    case width: return spec.width;
+    case vocabulary: return spec.vocabulary;
+    case queries: return int64_t{spec.layers[layer].heads} * spec.layers[layer].head_size;
+    case keys:
+    case values: return int64_t{spec.layers[layer].kv_heads} * spec.layers[layer].head_size;
+    case head: return spec.layers[layer].head_size;
+    case channels: return spec.layers[layer].channels;
+    case experts: return spec.layers[layer].experts.count;
+  }
+  return 0;
+}
+
 std::vector<int64_t> shape_of(const ModelSpec& spec, const TensorSpec& tensor) {
-  const int64_t columns = length_of(tensor.columns, spec, tensor.layer);
-  if (!tensor.is_matrix()) return {columns};
-  return {length_of(tensor.rows, spec, tensor.layer), columns};
+  std::vector<int64_t> shape;
+  if (tensor.experts > 0) shape.push_back(tensor.experts);
+  shape.push_back(tensor.outputs_before + length_of(spec, tensor.layer, tensor.outputs()) + tensor.outputs_after);
+  if (tensor.is_matrix()) shape.push_back(length_of(spec, tensor.layer, tensor.columns));
+  return shape;
+}
+
+const TensorInfo& checked_tensor(const TensorTable& table, const std::string& name, const std::vector<int64_t>& shape) {
+  const auto found = table.find(name);
+  if (found == table.end()) fail("The model lacks the tensor {}. Its files are incomplete or do not match.", name);
+  if (found->second.shape != shape) {
+    fail("The tensor {} is {}, but the model's configuration calls for {}.", name, describe(found->second.shape),
+         describe(shape));
+  }
+  return found->second;
 }
 
 void check_tensors(const ModelSpec& spec, const TensorTable& table, std::string TensorSpec::*naming) {
   std::set<std::string, std::less<>> used;
   for (const TensorSpec& tensor : tensor_specs(spec)) {
     const std::string& name = tensor.*naming;
-    const auto found = table.find(name);
-    if (found == table.end() && tensor.role == Role::output) {
+    if (!table.contains(name) && tensor.role == Role::output) {
       fail(
           "The model has no output matrix ({}), and its config does not tie it to the embedding. If they are meant "
           "to be shared, set \"tie_word_embeddings\" to true in config.json.",
           name);
     }
-    if (found == table.end()) fail("The model lacks the tensor {}. Its files are incomplete or do not match.", name);
-    if (found->second.shape != shape_of(spec, tensor)) {
-      fail("The tensor {} is {}, but the model's configuration calls for {}.", name, describe(found->second.shape),
-           describe(shape_of(spec, tensor)));
-    }
+    checked_tensor(table, name, shape_of(spec, tensor));
     used.insert(name);
   }
   for (const auto& [name, info] : table) {

@@ -2,7 +2,8 @@
 
 #include "base/error.h"
 #include "formats/header_reader.h"
-#include "model/llama.h"
+#include "model/arranged.h"
+#include "model/families.h"
 #include "model/tensors.h"
 #include "runtime/layout.h"
 
@@ -34,10 +35,10 @@ class OnesWhereMissing final : public TensorSource {
   const TensorSource& source_;
 };
 
-ModelSpec checked_spec(const Metadata& metadata, const TensorSource& source) {
-  ModelSpec spec = spec_from_gguf(metadata, source);
-  check_tensors(spec, source.tensors(), &TensorSpec::name);
-  return spec;
+OpenModel checked(ModelSpec spec, std::unique_ptr<TensorSource> stored) {
+  std::unique_ptr<TensorSource> source = arranged(std::move(stored), spec);
+  check_tensors(spec, source->tensors(), &TensorSpec::name);
+  return {std::move(spec), std::move(source)};
 }
 
 class GgufLayout final : public Layout {
@@ -50,15 +51,16 @@ class GgufLayout final : public Layout {
   Outline outline() override {
     GgufFile file = header();
     metadata_ = std::move(file.metadata);
-    return {checked_spec(*metadata_, OnesWhereMissing(*file.source)), file.source->tensors()};
+    const ModelSpec spec = spec_from_gguf(*metadata_, OnesWhereMissing(*file.source));
+    return {spec, checked(spec, std::move(file.source)).second->tensors()};
   }
 
   OpenModel open() override {
     metadata_.reset();  // a vocabulary is tens of megabytes
     GgufFile file = open_gguf(path());
     metadata_ = std::move(file.metadata);
-    ModelSpec spec = checked_spec(*metadata_, *file.source);
-    return {std::move(spec), std::move(file.source)};
+    ModelSpec spec = spec_from_gguf(*metadata_, *file.source);
+    return checked(std::move(spec), std::move(file.source));
   }
 
   std::vector<Path> weight_files() override { return gguf_parts(path(), metadata()); }

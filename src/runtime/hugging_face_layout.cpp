@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "formats/folder_weights.h"
-#include "model/llama.h"
+#include "model/families.h"
 #include "model/sources.h"
 #include "model/tensors.h"
 #include "runtime/folder_layout.h"

@@ -5,8 +5,7 @@
 #include "base/encoding.h"
 #include "base/error.h"
 #include "base/size.h"
-#include "cpu/cpu_backend.h"
-#include "model/shard.h"
+#include "runtime/footprint.h"
 
 namespace caravan {
 namespace {
@@ -68,7 +67,7 @@ class Planner {
     for (const TensorSpec& tensor : tensors_) {
       TensorInfo& info = plan.tensors[tensor.name] = stored_.at(tensor.name);
       if (!tensor.is_matrix()) {
-        plan.weight_bytes += info.columns() * sizeof(float);
+        plan.weight_bytes += resident_bytes(spec_, tensor, info.type);
         continue;
       }
       if (type && info.columns() % type_info(*type).block_values == 0) {
@@ -77,8 +76,7 @@ class Planner {
         info.type = reads_out ? WeightType::q8_0 : *type;
         plan.quantize_to = type;
       }
-      plan.weight_bytes +=
-          cpu::matrix_bytes({info.type, static_cast<int>(info.rows()), static_cast<int>(info.columns())});
+      plan.weight_bytes += resident_bytes(spec_, tensor, info.type);
     }
     return plan;
   }
@@ -97,17 +95,7 @@ class Planner {
         if (layer.window == window) plan.cache_bytes += pages * page_bytes({plan.kv, layer.kv_heads, layer.head_size});
       }
     }
-    const bool float_weights = std::ranges::any_of(tensors_, [&](const TensorSpec& tensor) {
-      return tensor.is_matrix() && !is_quantized(plan.tensors.at(tensor.name).type);
-    });
-    cpu::Workload workload{rows, spec_.width, 0, 0, float_weights};
-    for (const LayerSpec& layer : spec_.layers) {
-      workload.width = std::max(workload.width, layer.heads * layer.head_size);
-      workload.channels = std::max(workload.channels, layer.channels);
-      workload.head_size = std::max(workload.head_size, layer.head_size);
-    }
-    plan.scratch_bytes = kProgramBytes + Shard::buffer_bytes(spec_, Slice::whole(spec_), plan.capacity) +
-                         cpu::scratch_bytes(workload, plan.threads);
+    plan.scratch_bytes = kProgramBytes + working_bytes(spec_, plan.tensors, plan.capacity, plan.threads);
     return plan.total_bytes() <= plan.budget_bytes;
   }
 

@@ -15,7 +15,7 @@ constexpr Case kCases[] = {
     {{KvType::f16, 2, 64}, {4, 2, 0, 0, 0.25F}, 300},  {{KvType::f16, 1, 10}, {7, 7, 0, 0, 0.5F}, 530},
     {{KvType::f16, 2, 96}, {3, 4, 3, 70, 0.2F}, 400},  {{KvType::f16, 1, 32}, {1, 1, 0, 3, 0.5F}, 270},
     {{KvType::q8_0, 2, 64}, {4, 2, 0, 0, 0.25F}, 300}, {{KvType::q8_0, 1, 80}, {2, 2, 0, 100, 0.2F}, 330},
-    {{KvType::f16, 1, 128}, {4, 4, 0, 0, 0.1F}, 70},
+    {{KvType::f16, 1, 128}, {4, 4, 0, 0, 0.1F}, 70},   {{KvType::f16, 1, 32}, {2, 2, 0, 90, 1, 3}, 300},
 };
 
 struct Inputs {
@@ -62,8 +62,9 @@ struct Inputs {
     std::vector<double> sums(size);
     double total = 0;
     for (int key = test.shape.window == 0 ? 0 : std::max(0, token + 1 - test.shape.window); key <= token; ++key) {
-      const double weight =
-          std::exp(std::inner_product(query, query + size, &keys[key * kv_width + kv], 0.0) * test.shape.scale);
+      const double score = std::inner_product(query, query + size, &keys[key * kv_width + kv], 0.0) * test.shape.scale;
+      const double cap = test.shape.cap;
+      const double weight = std::exp(cap == 0 ? score : cap * std::tanh(score / cap));
       total += weight;
       for (size_t index = 0; index < size; ++index) sums[index] += weight * values[key * kv_width + kv + index];
     }

@@ -1,36 +1,7 @@
-#include "cpu/device.h"
+#include "cpu/test_matrix.h"
 
 namespace caravan::testing {
 namespace {
-
-struct TestMatrix {
-  TestMatrix(std::mt19937& random, const MatrixShape& matrix_shape)
-      : shape(matrix_shape),
-        bytes(random_blocks(random, shape.type, static_cast<size_t>(shape.rows) * shape.columns)) {}
-
-  std::vector<float> values() const {
-    std::vector<float> decoded(static_cast<size_t>(shape.rows) * shape.columns);
-    decode(shape.type, bytes.data(), decoded);
-    return decoded;
-  }
-  std::unique_ptr<Matrix> on(Device& device) const {
-    return device.backend->make_matrix(shape, [&](int first_row, std::span<std::byte> out) {
-      std::copy_n(&bytes[first_row * row_bytes(shape.type, shape.columns)], out.size(), out.begin());
-    });
-  }
-
-  MatrixShape shape;
-  std::vector<std::byte> bytes;
-};
-
-std::vector<float> project(Device& device, const Matrix& matrix, std::span<const float> inputs,
-                           const Buffer* bias = nullptr) {
-  const int tokens = static_cast<int>(inputs.size()) / matrix.shape.columns;
-  const size_t floats = static_cast<size_t>(tokens) * matrix.shape.rows;
-  const Projection projection[] = {{{&matrix, bias}, &device.output(floats)}};
-  device.backend->project({&device.buffer(inputs), tokens}, projection);
-  return device.read(*projection[0].out, floats);
-}
 
 // Whole numbers up to the top of the int8 range, times a power of two for each group, survive encoding unchanged.
 std::vector<float> exact_activations(std::mt19937& random, size_t count, int top) {
@@ -142,7 +113,8 @@ TEST_P(Matmul, FeedForwardEqualsItsSteps) {
       const std::vector<float> expected = project(device, *down, middle);
 
       Buffer& out = device.output(expected.size());
-      device.backend->feed_forward({&device.buffer(inputs), tokens}, {gate.get(), &bias}, {up.get()}, *down, out);
+      device.backend->feed_forward({&device.buffer(inputs), tokens}, {{gate.get(), &bias}, {up.get()}, down.get()},
+                                   out);
       // A last-bit difference in the middle can move an int8 activation by a step.
       const float tolerance = std::ranges::max(expected) * (is_quantized(down_type) ? 5e-3F : 1e-5F);
       EXPECT_LE(largest_difference(device.read(out, expected.size()), expected), tolerance);
@@ -161,12 +133,31 @@ TEST_P(Matmul, FeedForwardGivesTheSameBitsInAnyBatchOnAnyThreads) {
     Device device(GetParam(), threads);
     Buffer& out = device.output(tokens * kWidth);
     device.backend->feed_forward({&device.buffer(std::span(inputs).last(tokens * kWidth)), tokens},
-                                 {gate.on(device).get()}, {up.on(device).get()}, *down.on(device), out);
+                                 {{gate.on(device).get()}, {up.on(device).get()}, down.on(device).get()}, out);
     return device.read(out, tokens * kWidth);
   };
   const std::vector<float> together = run(3, 129);
   for (const auto& [threads, tokens] : {std::pair{1, 1}, {3, 1}, {1, 7}, {3, 14}, {1, 64}}) {
     EXPECT_TRUE(same_bits(run(threads, tokens), std::span(together).last(tokens * kWidth))) << tokens << " tokens";
+  }
+}
+
+TEST_P(Matmul, AStreamedMatrixGivesTheSameBitsAsAResidentOne) {
+  Device device(GetParam(), 2);
+  for (const TypeInfo& info : kWeightTypes) {
+    const TestMatrix matrix(random, {info.type, 70, is_quantized(info.type) ? 256 : 45});
+    const auto streamed = device.backend->make_streamed_matrix(matrix.shape, matrix.reader());
+    for (const size_t tokens : {1, 14}) {
+      const std::vector<float> inputs = random_floats(random, tokens * matrix.shape.columns);
+      EXPECT_TRUE(same_bits(project(device, *streamed, inputs), project(device, *matrix.on(device), inputs)))
+          << info.name;
+    }
+    const Token last[] = {69};
+    Buffer& row = device.output(matrix.shape.columns);
+    device.backend->embed(*streamed, 0, last, row);
+    EXPECT_TRUE(same_bits(device.read(row, matrix.shape.columns),
+                          std::span<const float>(matrix.values()).last(matrix.shape.columns)))
+        << info.name;
   }
 }
 

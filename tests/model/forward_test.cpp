@@ -77,6 +77,25 @@ TEST_F(Forward, WindowedAndFullLayersMix) {
   EXPECT_GT(largest_difference(mixed, without_windows), 1);
 }
 
+TEST_F(Forward, RanksMaySplitExpertsByChannelsOrWhole) {
+  for (LayerSpec& layer : spec.layers) {
+    layer.feed_forward_bias = false;
+    layer.head_norms = layer.post_norms = layer.fused_heads = true;
+    layer.experts = {5, 2};
+  }
+  const auto with_experts = [](Slice part, Range experts) {
+    for (LayerSlice& layer : part.parts) layer.experts = experts;
+    return part;
+  };
+  const Stages by_channels = {{with_experts(slice({0, 3}, {0, 2}, {0, 64}, {0, 30}), {0, 5}),
+                               with_experts(slice({0, 3}, {2, 6}, {64, 96}, {30, 101}), {0, 5})}};
+  const Stages whole = {{with_experts(slice({0, 3}, {0, 2}, {0, 96}, {0, 30}), {0, 2}),
+                         with_experts(slice({0, 3}, {2, 6}, {0, 96}, {30, 101}), {2, 5}),
+                         with_experts(slice({0, 3}, {6, 6}, {0, 96}, {101, 101}), {5, 5})}};
+  EXPECT_LT(largest_difference(logits(by_channels), alone()), kTolerance);
+  EXPECT_LT(largest_difference(logits(whole), alone()), kTolerance);
+}
+
 TEST_F(Forward, AForkSharesItsParentsPagesAndLeavesThemIntact) {
   Cluster cluster(spec, RandomSource(spec, WeightType::f32), {{Slice::whole(spec)}}, capacity);
   Engine engine(cluster, spec, capacity);

@@ -54,8 +54,8 @@ class Reference {
 
   Row turned(const LayerSpec& layer, size_t position, Row row) const {
     for (size_t index = 0; index < row.size(); index += 2) {
-      const double angle =
-          static_cast<double>(position) * spec_.ropes[layer.rope].frequencies[index % layer.head_size / 2];
+      const double exponent = static_cast<double>(index % layer.head_size) / layer.head_size;
+      const double angle = static_cast<double>(position) / std::pow(spec_.ropes[layer.rope].base, exponent);
       const double first = row[index];
       row[index] = first * std::cos(angle) - row[index + 1] * std::sin(angle);
       row[index + 1] = row[index + 1] * std::cos(angle) + first * std::sin(angle);

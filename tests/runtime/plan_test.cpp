@@ -18,7 +18,7 @@ using ::testing::ThrowsMessage;
 constexpr uint64_t kGiB = uint64_t{1} << 30;
 
 ModelSpec llama(int layers, int width, int channels, bool tied) {
-  ModelSpec spec{"llama", width, 128256, 131072, 1e-5F, tied, {}, {plain_rope(width / 32, 500000)}};
+  ModelSpec spec{"llama", width, 128256, 131072, 1e-5F, tied, {}, {{width / 32, 500000}}};
   spec.layers.assign(layers, {32, 8, width / 32, channels});
   return spec;
 }

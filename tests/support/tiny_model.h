@@ -1,7 +1,6 @@
 #pragma once
 
 #include "base/token.h"
-#include "model/rope.h"
 #include "model/tensors.h"
 #include "support/random_weights.h"
 
@@ -9,7 +8,7 @@ namespace caravan::testing {
 
 // One layer for each window.
 inline ModelSpec tiny_spec(const std::vector<int>& windows) {
-  ModelSpec spec{"llama", 64, 101, 4096, 1e-5F, false, {}, {plain_rope(32, 1000)}};
+  ModelSpec spec{"llama", 64, 101, 4096, 1e-5F, false, {}, {{32, 1000}}};
   for (const int window : windows) spec.layers.push_back({6, 2, 32, 96, window, 0, 0.25F, true, true, true});
   return spec;
 }

@@ -145,6 +145,9 @@ void attend_tile(const SpanAttention& span, int first_row) {
   float* sums = scores + kAttentionTileRows * kSpanTokens;
 
   score<kType, kRows>(span, span.queries + first_row * size, columns, scores);
+  for (int row = 0; row < kRows && span.cap != 0; ++row) {
+    soft_cap(scores + row * kSpanTokens + columns.begin, span.cap, columns.end - columns.begin);
+  }
   Softmax softmax[kRows];
   for (int row = 0; row < kRows; ++row) softmax[row] = weigh(scores + row * kSpanTokens, columns, seen_by(row));
   int dimension = 0;

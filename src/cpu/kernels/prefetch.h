@@ -1,11 +1,11 @@
 #pragma once
 
+#include "base/cache_line.h"
 #include "cpu/simd/simd.h"
 
 namespace caravan::cpu {
 namespace {
 
-inline constexpr int kCacheLine = 64;
 // How far ahead of a streaming read to ask for memory. The hardware alone stops at page edges and starts slowly.
 inline constexpr int kStreamAhead = 4096;
 

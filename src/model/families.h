@@ -6,7 +6,7 @@
 
 namespace caravan {
 
-// Llama 2, 3, 3.1 and 3.2, and the models that share their design. Both refuse by name what they cannot run.
+// Both read any family of model/family.h, and refuse by name what cannot run.
 ModelSpec spec_from_config(const Json& json);
 ModelSpec spec_from_gguf(const Metadata& metadata, const TensorSource& source);
 

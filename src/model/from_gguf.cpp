@@ -1,0 +1,198 @@
+#include "model/families.h"
+#include "model/sources.h"
+#include "model/tensors.h"
+#include "model/usual.h"
+
+namespace caravan {
+namespace {
+
+// The keys that start with the architecture's name.
+class Keys {
+ public:
+  Keys(const Metadata& all, const Family& family) : metadata(all), prefix_(std::string(family.architecture) + ".") {}
+
+  std::string operator[](std::string_view key) const { return prefix_ + std::string(key); }
+  bool has(std::string_view key) const { return metadata.values.contains((*this)[key]); }
+  int size(std::string_view key, int most, std::optional<int64_t> fallback = {}) const {
+    return checked_size((*this)[key], required(key, metadata.integer((*this)[key]), fallback), most);
+  }
+  double real(std::string_view key, std::optional<double> fallback = {}) const {
+    return required(key, metadata.real((*this)[key]), fallback);
+  }
+  // Writers put 0 for "as usual".
+  float scale(std::string_view key, float usual) const {
+    return real(key, 0) == 0 ? usual : static_cast<float>(real(key));
+  }
+  bool flag(std::string_view key, bool fallback) const { return metadata.boolean((*this)[key]).value_or(fallback); }
+
+  const Metadata& metadata;
+
+ private:
+  template <class T>
+  T required(std::string_view key, std::optional<T> value, std::optional<T> fallback) const {
+    if (!value && !fallback) fail("The GGUF file lacks the key {}.", (*this)[key]);
+    return value ? *value : *fallback;
+  }
+
+  std::string prefix_;
+};
+
+// Empty if the file has no such tensor.
+std::vector<float> read_divisors(const TensorSource& source, const char* name, const RopeSpec& rope) {
+  const auto found = source.tensors().find(name);
+  if (found == source.tensors().end()) return {};
+  if (found->second.shape != std::vector<int64_t>{rope.size / 2}) {
+    fail("The tensor {} must hold {} values, one for each pair in a head.", name, rope.size / 2);
+  }
+  return read_floats(source, name);
+}
+
+void read_scaling(const Keys& keys, const TensorSource& source, int context, RopeSpec& rope) {
+  const std::string type = keys.metadata.text(keys["rope.scaling.type"]).value_or("linear");
+  if (type != "none" && type != "linear" && type != "yarn" && type != "longrope") {
+    fail("The model's RoPE type is {:?}. Caravan supports none, linear, yarn, longrope and Llama 3's.",
+         std::string_view(type));
+  }
+  if (type != "none") rope.factor = keys.scale("rope.scaling.factor", keys.scale("rope.scale_linear", 1));
+  rope.magnitude = keys.scale("rope.scaling.attn_factor", 1);
+  rope.long_divisors = read_divisors(source, kLongDivisors, rope);
+  rope.divisors = read_divisors(source, rope.long_divisors.empty() ? kRopeDivisors : kShortDivisors, rope);
+  if (type == "yarn" || !rope.long_divisors.empty()) {
+    rope.original_context = keys.size("rope.scaling.original_context_length", kMostContext, context);
+  }
+  if (type != "yarn") return;
+  rope.yarn = {keys.real("rope.scaling.yarn_beta_fast", Yarn().fast),
+               keys.real("rope.scaling.yarn_beta_slow", Yarn().slow), keys.flag("rope.scaling.yarn_truncate", true)};
+  rope.magnitude *= static_cast<float>(yarn_magnitude(rope.factor));
+}
+
+std::vector<RopeSpec> read_ropes(const Keys& keys, const Family& family, const TensorSource& source,
+                                 const ModelSpec& spec) {
+  const int size = keys.size("rope.dimension_count", kMostHeadSize, spec.layers[0].head_size);
+  const double base = keys.real("rope.freq_base", family.default_of("rope_theta").value_or(kUsualRopeBase));
+  std::vector<RopeSpec> ropes = {{size, base, family.pairing}};
+  read_scaling(keys, source, spec.trained_context, ropes[0]);
+  if (const std::optional<double> local_base = family.default_of("rope_local_base_freq")) {
+    ropes.push_back({size, keys.real("rope.freq_base_swa", local_base), family.pairing});
+  }
+  return ropes;
+}
+
+void read_windows(const Keys& keys, const Family& family, ModelSpec& spec) {
+  // A family with a period of its own had files before there was a key.
+  const auto usual = static_cast<int64_t>(family.window_period == 0 ? 0 : *family.default_of("sliding_window"));
+  if (keys.metadata.integer(keys["attention.sliding_window"]).value_or(usual) == 0) return;
+  const int window = keys.size("attention.sliding_window", kMostContext, usual);
+
+  // Either a period, or a flag for each layer.
+  constexpr std::string_view kPattern = "attention.sliding_window_pattern";
+  const auto pattern = keys.metadata.values.find(keys[kPattern]);
+  const auto* flags = keys.has(kPattern) ? std::get_if<std::vector<int64_t>>(&pattern->second) : nullptr;
+  if (flags != nullptr && flags->size() != spec.layers.size()) {
+    fail("The key {} names {} layers, but the model has {}.", keys[kPattern], flags->size(), spec.layers.size());
+  }
+  const int period = keys.has(kPattern) && flags == nullptr ? keys.size(kPattern, kMostLayers) : family.window_period;
+  for (int index = 0; index < std::ssize(spec.layers); ++index) {
+    if (flags != nullptr ? (*flags)[index] != 0 : has_window(index, period)) give_window(spec, index, window);
+  }
+}
+
+// The tensors themselves say which biases a layer has, how it is fused and whether it has experts.
+LayerSpec read_layer(const Keys& keys, const Family& family, const TensorTable& tensors, int width, int index) {
+  const auto holds = [&](std::string_view name) { return tensors.contains(fmt::format("blk.{}.{}", index, name)); };
+  LayerSpec layer = usual_layer(family);
+  layer.heads = keys.size("attention.head_count", kMostHeads);
+  layer.kv_heads = keys.size("attention.head_count_kv", kMostHeads, layer.heads);
+  layer.head_size = keys.size("attention.key_length", kMostHeadSize, width / layer.heads);
+  if (const std::optional<double> cap = family.default_of("attn_logit_softcapping")) {
+    layer.attention_cap = static_cast<float>(keys.real("attn_logit_softcapping", cap));
+  }
+  layer.fused_heads = holds("attn_qkv.weight");
+  layer.fused_gate = family.fused && !holds("ffn_gate.weight");
+  layer.qkv_bias = family.qkv_bias || holds("attn_q.bias") || holds("attn_qkv.bias");
+  layer.output_bias = holds("attn_output.bias");
+  layer.feed_forward_bias = holds("ffn_up.bias");
+  if (family.has_experts() && !holds("ffn_down.weight")) {
+    layer.experts = {keys.size("expert_count", kMostExperts), keys.size("expert_used_count", kMostExperts),
+                     keys.flag("expert_weights_norm", true)};
+  }
+  const bool has_own_size = layer.experts.count > 0 && keys.has("expert_feed_forward_length");
+  layer.channels = keys.size(has_own_size ? "expert_feed_forward_length" : "feed_forward_length", kMostWidth);
+  return layer;
+}
+
+// Ollama's own converter left out Gemma 3's epsilon and RoPE scaling, named the bases in its own way, and gave the
+// logits a cap that the model does not have.
+Metadata with_ollama_gemma3_mended(const Metadata& metadata) {
+  Metadata mended;
+  for (const auto& entry : metadata.values) {
+    if (entry.first.starts_with("gemma3.") && entry.first != "gemma3.final_logit_softcapping") {
+      mended.values.insert(entry);
+    }
+  }
+  const auto rename = [&](const char* from, const char* to) {
+    if (const std::optional<double> value = metadata.real(from)) mended.values.emplace(to, *value);
+  };
+  rename("gemma3.rope.global.freq_base", "gemma3.rope.freq_base");
+  rename("gemma3.rope.local.freq_base", "gemma3.rope.freq_base_swa");
+  mended.values.emplace("gemma3.attention.layer_norm_rms_epsilon", 1e-6);
+  // The sizes that have a vision tower are those that scale.
+  if (metadata.values.contains("gemma3.vision.block_count")) mended.values.emplace("gemma3.rope.scaling.factor", 8.0);
+  return mended;
+}
+
+ModelSpec read_spec(const Keys& keys, const Family& family, const TensorSource& source) {
+  const TensorTable& tensors = source.tensors();
+  const auto embedding = tensors.find("token_embd.weight");
+  if (embedding == tensors.end()) {
+    fail("The GGUF file has no token_embd.weight. A file that holds only a vocabulary serves `caravan tokenize`.");
+  }
+  // Granite uses this key to turn RoPE off, and other families only to inform.
+  if (family.setting("attention_multiplier") != nullptr && !keys.flag("rope.scaling.finetuned", true)) {
+    fail("The model has no RoPE ({} is false), which Caravan does not support.", keys["rope.scaling.finetuned"]);
+  }
+
+  ModelSpec spec;
+  spec.family = family.name;
+  spec.width = keys.size("embedding_length", kMostWidth);
+  spec.vocabulary = checked_size("vocabulary", embedding->second.rows(), kMostVocabulary);
+  spec.trained_context = keys.size("context_length", kMostContext);
+  spec.norm_epsilon = static_cast<float>(keys.real("attention.layer_norm_rms_epsilon"));
+  spec.tied_output = !tensors.contains("output.weight");
+  spec.embedding_scale = keys.scale("embedding_scale", usual_embedding_scale(family, spec.width));
+  spec.residual_scale = keys.scale("residual_scale", 1);
+  spec.logit_divisor = keys.scale("logit_scale", 1);
+  spec.logit_cap = static_cast<float>(
+      keys.real("final_logit_softcapping", family.default_of("final_logit_softcapping").value_or(0)));
+
+  const int layers = keys.size("block_count", kMostLayers);
+  for (int index = 0; index < layers; ++index) {
+    spec.layers.push_back(read_layer(keys, family, tensors, spec.width, index));
+  }
+  const float attention_scale = keys.scale("attention.scale", usual_attention_scale(family, spec));
+  for (LayerSpec& layer : spec.layers) layer.attention_scale = attention_scale;
+  spec.ropes = read_ropes(keys, family, source, spec);
+  read_windows(keys, family, spec);
+  extend_context(spec);
+  validate(spec);
+  return spec;
+}
+
+}  // namespace
+
+ModelSpec spec_from_gguf(const Metadata& metadata, const TensorSource& source) {
+  const std::optional<std::string> architecture = metadata.text("general.architecture");
+  if (!architecture) fail("The GGUF file names no architecture (general.architecture), so it is not a model.");
+  const Family& family =
+      family_of_architecture(*architecture, metadata.integer(*architecture + ".expert_count").value_or(0) > 0);
+  if (metadata.text("general.type").value_or("model") == "adapter") {
+    fail("The GGUF file is an adapter (LoRA), not a whole model. Merge it into its base model first.");
+  }
+  if (metadata.values.contains("gemma3.vision.block_count") ||
+      metadata.values.contains("gemma3.rope.global.freq_base")) {
+    return read_spec(Keys(with_ollama_gemma3_mended(metadata), family), family, source);
+  }
+  return read_spec(Keys(metadata, family), family, source);
+}
+
+}  // namespace caravan

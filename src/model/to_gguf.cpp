@@ -1,0 +1,146 @@
+#include "model/to_gguf.h"
+
+#include <cstring>
+
+#include "model/tensors.h"
+#include "model/usual.h"
+
+namespace caravan {
+namespace {
+
+class KeyWriter {
+ public:
+  explicit KeyWriter(std::string_view architecture) : architecture_(architecture) {
+    metadata.values["general.architecture"] = std::string(architecture);
+  }
+
+  void set(std::string_view key, Metadata::Value value) {
+    metadata.values[fmt::format("{}.{}", architecture_, key)] = std::move(value);
+  }
+  void count(std::string_view key, int64_t value) { set(key, value); }
+  void real(std::string_view key, double value) { set(key, value); }
+  void unless_usual(std::string_view key, double value, double usual) {
+    if (value != usual) real(key, value);
+  }
+
+  Metadata metadata;
+
+ private:
+  std::string_view architecture_;
+};
+
+void write_ropes(KeyWriter& keys, const std::vector<RopeSpec>& ropes) {
+  const RopeSpec& rope = ropes[0];
+  keys.count("rope.dimension_count", rope.size);
+  keys.real("rope.freq_base", rope.base);
+  if (rope.yarn || rope.factor != 1) {
+    keys.set("rope.scaling.type", std::string(rope.yarn ? "yarn" : "linear"));
+    keys.real("rope.scaling.factor", rope.factor);
+  } else if (!rope.long_divisors.empty()) {
+    keys.set("rope.scaling.type", std::string("longrope"));
+  }
+  if (rope.original_context > 0) keys.count("rope.scaling.original_context_length", rope.original_context);
+  const auto implied = static_cast<float>(rope.yarn ? yarn_magnitude(rope.factor) : 1);
+  keys.unless_usual("rope.scaling.attn_factor", rope.magnitude / implied, 1);
+  if (rope.yarn) {
+    keys.unless_usual("rope.scaling.yarn_beta_fast", rope.yarn->fast, Yarn().fast);
+    keys.unless_usual("rope.scaling.yarn_beta_slow", rope.yarn->slow, Yarn().slow);
+    if (!rope.yarn->truncate) keys.set("rope.scaling.yarn_truncate", false);
+  }
+  if (ropes.size() == 1) return;
+  if (ropes[1].factor != 1 || !ropes[1].divisors.empty()) {
+    fail("The model scales RoPE in its layers with a window, which a GGUF file cannot express.");
+  }
+  keys.real("rope.freq_base_swa", ropes[1].base);
+}
+
+void write_windows(KeyWriter& keys, const Family& family, const std::vector<LayerSpec>& layers) {
+  const int window = std::ranges::max(layers, {}, &LayerSpec::window).window;
+  if (window == 0 && family.window_period == 0 && !family.fused) return;
+  keys.count("attention.sliding_window", window);
+  std::vector<int64_t> flags;
+  flags.reserve(layers.size());
+  for (const LayerSpec& layer : layers) flags.push_back(layer.window > 0 ? 1 : 0);
+  const auto repeats_after = [&](int period) {
+    int index = 0;
+    return std::ranges::all_of(flags, [&](int64_t flag) { return (flag != 0) == has_window(index++, period); });
+  };
+  if (window == 0 || repeats_after(family.window_period)) return;
+  // Older readers take only a period.
+  const auto period = static_cast<int>(std::ranges::find(flags, 0) - flags.begin()) + 1;
+  keys.set("attention.sliding_window_pattern", repeats_after(period) ? Metadata::Value(int64_t{period}) : flags);
+}
+
+void write_feed_forwards(KeyWriter& keys, const std::vector<LayerSpec>& layers) {
+  keys.count("feed_forward_length", layers[0].channels);
+  for (const LayerSpec& layer : layers) {
+    keys.count(layer.experts.count == 0 ? "feed_forward_length" : "expert_feed_forward_length", layer.channels);
+    if (layer.experts.count == 0) continue;
+    keys.count("expert_count", layer.experts.count);
+    keys.count("expert_used_count", layer.experts.used);
+    if (!layer.experts.normalized) keys.set("expert_weights_norm", false);
+  }
+}
+
+class WithVectors final : public TensorSource {
+ public:
+  explicit WithVectors(std::unique_ptr<TensorSource> source)
+      : source_(std::move(source)), tensors_(source_->tensors()) {}
+
+  void add(const char* name, const std::vector<float>& values) {
+    if (values.empty() || tensors_.contains(name)) return;
+    tensors_[name] = {WeightType::f32, {std::ssize(values)}};
+    vectors_[name] = values;
+  }
+
+  const TensorTable& tensors() const override { return tensors_; }
+  void read_rows(const std::string& name, int64_t first_row, std::span<std::byte> out) const override {
+    const auto added = vectors_.find(name);
+    if (added == vectors_.end()) return source_->read_rows(name, first_row, out);
+    std::memcpy(out.data(), added->second.data(), out.size());
+  }
+
+ private:
+  std::unique_ptr<TensorSource> source_;
+  TensorTable tensors_;
+  std::map<std::string, std::vector<float>> vectors_;
+};
+
+}  // namespace
+
+Metadata gguf_keys(const ModelSpec& spec) {
+  const Family& family = family_named(spec.family);
+  const LayerSpec& layer = spec.layers[0];
+  KeyWriter keys(family.architecture);
+  keys.count("block_count", std::ssize(spec.layers));
+  keys.count("context_length", spec.trained_context);
+  keys.count("embedding_length", spec.width);
+  keys.count("vocab_size", spec.vocabulary);
+  keys.count("attention.head_count", layer.heads);
+  keys.count("attention.head_count_kv", layer.kv_heads);
+  keys.count("attention.key_length", layer.head_size);
+  keys.count("attention.value_length", layer.head_size);
+  keys.real("attention.layer_norm_rms_epsilon", spec.norm_epsilon);
+  keys.unless_usual("attention.scale", layer.attention_scale, usual_attention_scale(family, spec));
+  keys.unless_usual("embedding_scale", spec.embedding_scale, usual_embedding_scale(family, spec.width));
+  keys.unless_usual("residual_scale", spec.residual_scale, 1);
+  if (family.setting("logits_scaling") != nullptr) keys.real("logit_scale", spec.logit_divisor);
+  if (family.default_of("attn_logit_softcapping")) keys.real("attn_logit_softcapping", layer.attention_cap);
+  if (family.default_of("final_logit_softcapping") || spec.logit_cap != 0) {
+    keys.real("final_logit_softcapping", spec.logit_cap);
+  }
+  write_ropes(keys, spec.ropes);
+  write_windows(keys, family, spec.layers);
+  write_feed_forwards(keys, spec.layers);
+  return std::move(keys.metadata);
+}
+
+std::unique_ptr<TensorSource> with_rope_tensors(std::unique_ptr<TensorSource> source, const ModelSpec& spec) {
+  const RopeSpec& rope = spec.ropes[0];
+  auto extended = std::make_unique<WithVectors>(std::move(source));
+  extended->add(rope.long_divisors.empty() ? kRopeDivisors : kShortDivisors, rope.divisors);
+  extended->add(kLongDivisors, rope.long_divisors);
+  return extended;
+}
+
+}  // namespace caravan

@@ -1,0 +1,50 @@
+#include "runtime/footprint.h"
+
+#include <algorithm>
+
+#include "cpu/cpu_backend.h"
+#include "model/shard.h"
+
+namespace caravan {
+namespace {
+
+MatrixShape whole_shape(const ModelSpec& spec, const TensorSpec& tensor, WeightType type) {
+  return {type, static_cast<int>(length_of(spec, tensor.layer, tensor.rows)),
+          static_cast<int>(length_of(spec, tensor.layer, tensor.columns)), std::max(1, tensor.experts)};
+}
+
+}  // namespace
+
+uint64_t resident_bytes(const ModelSpec& spec, const TensorSpec& tensor, WeightType type) {
+  if (!tensor.is_matrix()) return length_of(spec, tensor.layer, tensor.columns) * sizeof(float);
+  return cpu::matrix_bytes(whole_shape(spec, tensor, type));
+}
+
+uint64_t bytes_per_token(const ModelSpec& spec, const TensorSpec& tensor, WeightType type) {
+  if (tensor.role == Role::embedding && !spec.tied_output) return 0;
+  const uint64_t bytes = resident_bytes(spec, tensor, type);
+  return tensor.experts == 0 ? bytes : bytes / tensor.experts * spec.layers[tensor.layer].experts.used;
+}
+
+uint64_t streaming_bytes(const ModelSpec& spec, const TensorSpec& tensor, WeightType type, int threads) {
+  return cpu::streaming_bytes(whole_shape(spec, tensor, type), threads);
+}
+
+uint64_t working_bytes(const ModelSpec& spec, const TensorTable& tensors, const Capacity& capacity, int threads) {
+  // The experts' scratch covers the router.
+  const bool float_weights = std::ranges::any_of(tensors, [](const auto& entry) {
+    return entry.second.shape.size() > 1 && !is_quantized(entry.second.type) &&
+           !entry.first.ends_with("ffn_gate_inp.weight");
+  });
+  cpu::Workload workload{capacity.batch_rows, spec.width, 0, 0, float_weights};
+  for (const LayerSpec& layer : spec.layers) {
+    workload.width = std::max(workload.width, layer.heads * layer.head_size);
+    workload.channels = std::max(workload.channels, layer.channels);
+    workload.head_size = std::max(workload.head_size, layer.head_size);
+    workload.experts = std::max(workload.experts, layer.experts.count);
+    workload.used_experts = std::max(workload.used_experts, layer.experts.used);
+  }
+  return Shard::buffer_bytes(spec, Slice::whole(spec), capacity) + cpu::scratch_bytes(workload, threads);
+}
+
+}  // namespace caravan

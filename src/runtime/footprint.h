@@ -1,0 +1,21 @@
+#pragma once
+
+// What a whole model takes on the CPU back end.
+
+#include <cstdint>
+
+#include "model/batch.h"
+#include "model/tensors.h"
+
+namespace caravan {
+
+// Of one weight, which may be a part of its stored tensor.
+uint64_t resident_bytes(const ModelSpec& spec, const TensorSpec& tensor, WeightType type);
+// What decoding one token reads of that: only the chosen experts, and nothing of an embedding that is not the output.
+uint64_t bytes_per_token(const ModelSpec& spec, const TensorSpec& tensor, WeightType type);
+// The scratch for using a matrix that stays on disk. Such matrices share it, so only the largest counts.
+uint64_t streaming_bytes(const ModelSpec& spec, const TensorSpec& tensor, WeightType type, int threads);
+// Working rows, logits and the kernels' scratch. `tensors` has the types in memory.
+uint64_t working_bytes(const ModelSpec& spec, const TensorTable& tensors, const Capacity& capacity, int threads);
+
+}  // namespace caravan
