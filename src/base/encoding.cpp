@@ -81,6 +81,22 @@ std::string decode_text(std::string bytes, std::string_view source) {
   return bytes;
 }
 
+std::string with_plain_line_ends(std::string_view text) {
+  std::string plain;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text.substr(at, 2) != "\r\n") plain += text[at] == '\r' ? '\n' : text[at];
+  }
+  return plain;
+}
+
+std::vector<std::string_view> nonempty_lines(std::string_view text) {
+  std::vector<std::string_view> lines;
+  for (size_t at = 0; (at = text.find_first_not_of("\r\n", at)) != std::string_view::npos; at += lines.back().size()) {
+    lines.push_back(text.substr(at, text.find_first_of("\r\n", at) - at));
+  }
+  return lines;
+}
+
 std::string to_lower(std::string_view text) {
   std::string lower(text);
   for (char& letter : lower) {

@@ -3,11 +3,17 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace caravan {
 
 // Text as editors save it, as valid UTF-8 with no byte-order mark. Line ends are kept. `source` names it in errors.
 std::string decode_text(std::string bytes, std::string_view source);
+
+// With "\n" for every "\r\n" and "\r", so that a text is the same whichever system saved it.
+std::string with_plain_line_ends(std::string_view text);
+// The lines of `text` without their ends, whichever those are.
+std::vector<std::string_view> nonempty_lines(std::string_view text);
 
 // Changes ASCII letters alone.
 std::string to_lower(std::string_view text);

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <limits>
 #include <unordered_map>
 #include <vector>
 
@@ -16,6 +17,32 @@ namespace {
 constexpr size_t kMaxDepth = 128;
 constexpr uint64_t kMaxFileBytes = uint64_t{256} << 20;
 
+// The parser knows none of Python's three words, so it is shown numbers that no file holds in their place.
+struct PythonNumber {
+  std::string_view word;
+  std::string_view disguise;
+  double value;
+};
+constexpr PythonNumber kPythonNumbers[] = {{"NaN", "0E-00001", std::numeric_limits<double>::quiet_NaN()},
+                                           {"Infinity", "0E-00002", std::numeric_limits<double>::infinity()},
+                                           {"-Infinity", "-0E-00002", -std::numeric_limits<double>::infinity()}};
+
+std::string disguise_python_numbers(std::string_view text) {
+  std::string result;
+  result.reserve(text.size());
+  bool quoted = false;
+  while (!text.empty()) {
+    const auto starts = [&](const PythonNumber& number) { return text.starts_with(number.word); };
+    const auto* number = quoted ? std::end(kPythonNumbers) : std::ranges::find_if(kPythonNumbers, starts);
+    const bool found = number != std::end(kPythonNumbers);
+    const std::string_view taken = found ? number->word : text.substr(0, quoted && text.front() == '\\' ? 2 : 1);
+    if (taken == "\"") quoted = !quoted;
+    result += found ? number->disguise : taken;
+    text.remove_prefix(taken.size());
+  }
+  return result;
+}
+
 // Builds the value from the parser's events. The library's own builder searches an ordered object on every
 // insertion, which takes minutes on a vocabulary.
 class Builder final : public nlohmann::json_sax<Json> {
@@ -28,12 +55,16 @@ class Builder final : public nlohmann::json_sax<Json> {
   bool boolean(bool value) override { return add(value); }
   bool number_integer(number_integer_t value) override { return add(value); }
   bool number_unsigned(number_unsigned_t value) override { return add(value); }
-  bool number_float(number_float_t value, const string_t& /*text*/) override { return add(value); }
   bool string(string_t& value) override { return add(value); }
   bool binary(binary_t& /*value*/) override { return false; }
   bool start_array(size_t /*size*/) override { return open(); }
   bool start_object(size_t /*size*/) override { return open(); }
   bool end_array() override { return add(close().values); }
+
+  bool number_float(number_float_t value, const string_t& text) override {
+    const auto* number = std::ranges::find(kPythonNumbers, text, &PythonNumber::disguise);
+    return add(number != std::end(kPythonNumbers) ? number->value : value);
+  }
 
   bool key(string_t& name) override {
     open_.back().keys.push_back(name);
@@ -103,7 +134,7 @@ Json parse_json(std::string_view text, std::string_view source) {
 Json read_json_file(const Path& path) {
   const std::string text = read_text_file(path, kMaxFileBytes);
   refuse_stand_in(path, text);
-  return parse_json(text, path.string());
+  return parse_json(disguise_python_numbers(text), path.string());
 }
 
 std::string dump_json(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }

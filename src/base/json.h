@@ -14,6 +14,7 @@ using Json = nlohmann::ordered_json;
 
 // `source` names the text in errors. Nesting is capped.
 Json parse_json(std::string_view text, std::string_view source);
+// Also takes NaN and Infinity, which Python writes and reads.
 Json read_json_file(const Path& path);
 // Never throws: invalid UTF-8 becomes U+FFFD.
 std::string dump_json(const Json& value);

@@ -59,15 +59,6 @@ Corpus read_ids(const Path& path) {
   return corpus;
 }
 
-// A file must score the same whichever system saved it.
-std::string with_plain_line_ends(std::string_view text) {
-  std::string plain;
-  for (size_t at = 0; at < text.size(); ++at) {
-    if (text.substr(at, 2) != "\r\n") plain += text[at] == '\r' ? '\n' : text[at];
-  }
-  return plain;
-}
-
 Corpus read_text(const Path& path, const std::string& model, const std::optional<std::string>& reference) {
   MarkedText text{with_plain_line_ends(read_text_file(path, kInputLimit))};
   if (!text.text.empty()) text.supplied = {{0, text.text.size()}};

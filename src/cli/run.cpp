@@ -26,7 +26,7 @@ void check_arguments(const CommonArguments& common, const RunArguments& argument
   }
 }
 
-std::string read_piped_text() { return decode_text(read_input(kInputLimit), "standard input"); }
+std::string read_piped_text() { return with_plain_line_ends(decode_text(read_input(kInputLimit), "standard input")); }
 
 // Programs often pass on a standard input that nobody writes to or closes, so it gets only a moment to speak, unless
 // the user is known to have piped a command in.
