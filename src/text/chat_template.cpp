@@ -42,6 +42,27 @@ class Fitter {
   Fitter(const jinja::Template& program, const jinja::Dict& variables) : program_(program), variables_(variables) {}
 
   MarkedText render(const Messages& messages) {
+    std::optional<MarkedText> prompt = search(messages, {unchanged, conversation::with_string_content});
+    if (prompt && !prompt->supplied.empty()) return std::move(*prompt);
+    // A template that reads only lists of parts, as some of Llama Guard 3's do, may drop a string without an error.
+    const std::string problem = problem_;
+    std::optional<MarkedText> from_parts = search(messages, {conversation::with_text_parts});
+    if (from_parts && !from_parts->supplied.empty() && !prints_parts_as_data(*from_parts))
+      return std::move(*from_parts);
+    if (!prompt) throw Error(problem);
+    return std::move(*prompt);
+  }
+
+ private:
+  using Rewrite = Messages (*)(const Messages&);
+
+  static bool prints_parts_as_data(const MarkedText& prompt) {
+    return prompt.text.find("{'type': 'text'") != std::string::npos ||
+           prompt.text.find(R"({"type": "text")") != std::string::npos;
+  }
+
+  std::optional<MarkedText> search(const Messages& messages, std::initializer_list<Rewrite> content_forms) {
+    tags_ = 0;
     // A copy with a tag after each system message's text shows whether the template prints that text.
     Messages tagged = messages;
     for (Value& message : tagged) {
@@ -53,18 +74,15 @@ class Fitter {
         // A developer message is tried as a system message before it is folded.
         if (roles == unchanged && system != unchanged) continue;
         for (const Rewrite arguments : {unchanged, with_object_arguments, with_string_arguments}) {
-          for (const Rewrite content : {unchanged, with_string_content}) {
+          for (const Rewrite content : content_forms) {
             const auto rewrite = [&](const Messages& form) { return content(arguments(system(roles(form)))); };
-            if (std::optional<MarkedText> prompt = attempt(rewrite, messages, tagged)) return std::move(*prompt);
+            if (std::optional<MarkedText> prompt = attempt(rewrite, messages, tagged)) return prompt;
           }
         }
       }
     }
-    throw Error(problem_);
+    return std::nullopt;
   }
-
- private:
-  using Rewrite = Messages (*)(const Messages&);
 
   static Messages unchanged(const Messages& messages) { return messages; }
 

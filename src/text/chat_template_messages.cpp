@@ -184,6 +184,17 @@ Messages with_string_content(const Messages& messages) {
   return result;
 }
 
+Messages with_text_parts(const Messages& messages) {
+  Messages result = messages;
+  for (Value& message : result) {
+    const Value content = field(message, "content");
+    if (!content.is(Kind::kString)) continue;
+    const Value part = with_field(with_field(Value::dict(Dict::make()), "type", Value::own("text")), "text", content);
+    message = with_field(message, "content", Value::list({part}));
+  }
+  return result;
+}
+
 Messages with_object_arguments(const Messages& messages) {
   return convert_arguments(messages, [](const Value& arguments) {
     if (!arguments.is(Kind::kString)) return arguments;

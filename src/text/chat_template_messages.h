@@ -17,6 +17,7 @@ void check_tools(const jinja::Value& tools);
 Messages with_developer_as_system(const Messages& messages);
 // Content that is absent or an array of parts becomes a string.
 Messages with_string_content(const Messages& messages);
+Messages with_text_parts(const Messages& messages);
 Messages with_object_arguments(const Messages& messages);
 Messages with_string_arguments(const Messages& messages);
 // Joins the leading system messages, and folds each later one into a user turn.

@@ -1,6 +1,10 @@
 #include "text/chat_template_source.h"
 
+#include "base/stand_in.h"
+#include "text/builtin_templates.h"
 #include "text/jinja/from_json.h"
+#include "text/tokenizer.h"
+#include "text/tokenizer_files.h"
 
 namespace caravan {
 namespace {
@@ -12,15 +16,10 @@ using Texts = std::map<std::string, std::string>;
 
 constexpr uint64_t kMaxFileBytes = uint64_t{64} << 20;
 
-bool is_present(const Path& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(path, ignored);
-}
-
 // An empty dict if there is no such file.
 Value read_object(const Path& path) {
   if (!is_present(path)) return Value::dict(Dict::make());
-  Value object = jinja::from_json_text(read_text_file(path, kMaxFileBytes), path.string());
+  Value object = jinja::from_json_file(path);
   if (!object.is(Kind::kDict)) fail("{} must hold a JSON object", path.string());
   return object;
 }
@@ -64,7 +63,9 @@ Texts read_json_templates(const Value& config, const Path& path) {
 Texts read_templates(const Path& folder, const Value& config) {
   Texts templates;
   const auto read = [&](const char* name, const Path& path) {
-    if (is_present(path)) templates[name] = read_text_file(path, kMaxFileBytes);
+    if (!is_present(path)) return;
+    const std::string& source = templates[name] = read_text_file(path, kMaxFileBytes);
+    if (!source.empty()) refuse_stand_in(path, source);
   };
   read("default", folder / "chat_template.jinja");
   read("tool_use", folder / "additional_chat_templates" / "tool_use.jinja");
@@ -75,12 +76,28 @@ Texts read_templates(const Path& folder, const Value& config) {
   return templates;
 }
 
+// A tokenizer.model may come with no file that names its tokens.
+Texts implied_tokens(const Path& folder) {
+  const std::optional<TokenizerFile> file = find_tokenizer_file(folder);
+  if (!file || file->kind == TokenizerFile::Kind::json) return {};
+  const Tokenizer tokenizer = Tokenizer::from_folder(folder);
+  Texts tokens;
+  if (const auto id = tokenizer.special().bos) tokens["bos_token"] = tokenizer.piece(*id);
+  if (const auto id = tokenizer.special().eos) tokens["eos_token"] = tokenizer.piece(*id);
+  return tokens;
+}
+
 }  // namespace
 
 ChatTemplateSource ChatTemplateSource::from_folder(const Path& folder, const std::optional<std::string>& replacement) {
   const Value config = read_object(folder / "tokenizer_config.json");
   ChatTemplateSource source;
   source.templates = replacement ? Texts{{"default", *replacement}} : read_templates(folder, config);
+  source.tokens = implied_tokens(folder);
+  if (source.templates.empty()) {
+    if (std::optional<std::string> builtin = builtin_template(folder))
+      source.templates["default"] = std::move(*builtin);
+  }
   const Value token_map = read_object(folder / "special_tokens_map.json");
   // The later file wins. Transformers prefers the map only beside a config too old to list the added tokens.
   const bool prefers_map = config.entries().find("added_tokens_decoder") == nullptr;

@@ -2,13 +2,19 @@
 
 #include <algorithm>
 #include <charconv>
+#include <map>
 #include <set>
 #include <string>
 #include <utility>
 
 #include "base/encoding.h"
 #include "base/error.h"
+#include "base/stand_in.h"
+#include "text/gguf_pre_tokenizers.h"
+#include "text/sentencepiece.h"
 #include "text/spelling.h"
+#include "text/tiktoken.h"
+#include "text/tokenizer_files.h"
 #include "text/tokenizer_json.h"
 #include "text/tokenizer_parts.h"
 
@@ -17,15 +23,16 @@ namespace {
 
 constexpr uint64_t kMaxFileBytes = uint64_t{256} << 20;
 
-// The files beside tokenizer.json; each is null if absent.
+// The files beside the vocabulary; each is null if absent.
 struct Settings {
   Json tokenizer_config;
   Json special_tokens_map;
   Json config;
   Json generation_config;
+  Json params;
 };
 
-Json read_if_present(const Path& path) { return std::filesystem::exists(path) ? read_json_file(path) : Json(); }
+Json read_if_present(const Path& path) { return is_present(path) ? read_json_file(path) : Json(); }
 
 Token checked_id(uint64_t id) {
   if (id >= Vocabulary::kMaxSize)
@@ -155,9 +162,9 @@ void append_ids(const Json& setting, std::vector<int64_t>& ids) {
   for (const Json& id : setting) ids.push_back(id.get<int64_t>());
 }
 
-void read_special_tokens(const Json& document, const Settings& settings, TokenizerSpec& spec) {
+// What the settings name goes before what `spec` has from the vocabulary's own file.
+void read_special_tokens(std::optional<int64_t> leading, const Settings& settings, TokenizerSpec& spec) {
   std::vector<int64_t> starts;
-  const std::optional<int64_t> leading = leading_token(member(document, "post_processor"));
   if (leading) starts.push_back(*leading);
   for (const Json* file : {&settings.tokenizer_config, &settings.special_tokens_map}) {
     if (const auto id = adopt_named_token(member(*file, "bos_token"), spec)) starts.push_back(*id);
@@ -169,20 +176,22 @@ void read_special_tokens(const Json& document, const Settings& settings, Tokeniz
     append_ids(member(*file, "eos_token_id"), spec.end);
   }
   if (!starts.empty()) spec.bos = starts.front();
+  if (spec.eos) spec.end.push_back(*spec.eos);
   if (!spec.end.empty()) spec.eos = spec.end.front();
-  spec.add_bos = leading.has_value() || member(settings.tokenizer_config, "add_bos_token") == true;
+  const Json& add_bos = member(settings.tokenizer_config, "add_bos_token");
+  spec.add_bos = leading.has_value() || (add_bos.is_boolean() ? add_bos == true : spec.add_bos);
 }
 
 // For Llama's SentencePiece tokenizer, `legacy` and `add_prefix_space` say where the space marker goes, and
 // tokenizer.json is often older than they are.
-void apply_prefix_settings(const Json& document, const Json& config, TextPipeline& pipeline) {
+void apply_prefix_settings(const Json& pre_tokenizer, const Json& config, TokenizerSpec& spec) {
   const Json& name = member(config, "tokenizer_class");
   if (name != "LlamaTokenizer" && name != "LlamaTokenizerFast") return;
-  if (member(document.at("model"), "byte_fallback") != true) return;
+  if (!spec.bpe.options().byte_fallback) return;
   const Json& legacy = member(config, "legacy");
   const Json& add_prefix_space = member(config, "add_prefix_space");
-  const bool declares_metaspace = member(member(document, "pre_tokenizer"), "type") == "Metaspace";
-  if (!declares_metaspace && !member(document, "pre_tokenizer").is_null()) return;
+  const bool declares_metaspace = member(pre_tokenizer, "type") == "Metaspace";
+  if (!declares_metaspace && !pre_tokenizer.is_null()) return;
 
   PrependScheme scheme = PrependScheme::never;
   if (add_prefix_space != false) {
@@ -190,42 +199,128 @@ void apply_prefix_settings(const Json& document, const Json& config, TextPipelin
     if (!legacy.is_boolean() || (legacy == true && !declares_metaspace)) return;
     scheme = legacy == true ? PrependScheme::always : PrependScheme::first;
   }
+  TextPipeline& pipeline = spec.pipeline;
   pipeline.normalizers.clear();
   pipeline.pre_tokenizers = {metaspace_stage(std::string(kSpaceMarker), scheme, false)};
   pipeline.decoder.leading_space = scheme == PrependScheme::never ? LeadingSpace::kept : LeadingSpace::one_dropped;
 }
 
-TokenizerSpec read_spec(const Json& document, const BpeTables& tables, const Settings& settings) {
+TokenizerSpec read_tokenizer_json(std::string text, const Settings& settings) {
+  BpeTables tables;
+  const Json document = parse_tokenizer_json(std::exchange(text, {}), tables);
   TokenizerSpec spec{read_model(document.at("model"), tables), read_pipeline(document),
                      read_added_tokens(document, settings.tokenizer_config)};
-  apply_prefix_settings(document, settings.tokenizer_config, spec.pipeline);
-  read_special_tokens(document, settings, spec);
+  apply_prefix_settings(member(document, "pre_tokenizer"), settings.tokenizer_config, spec);
+  read_special_tokens(leading_token(member(document, "post_processor")), settings, spec);
+  return spec;
+}
+
+// vocab.json and merges.txt do not say how text is split; the class that transformers would read them with does.
+TextPipeline pipeline_of_class(const Settings& settings) {
+  const Json& declared = member(settings.tokenizer_config, "tokenizer_class");
+  const Json& type = member(settings.config, "model_type");
+  const bool is_qwen = type.is_string() && type.get<std::string>().starts_with("qwen");
+  const std::string name = declared.is_string() ? declared.get<std::string>()
+                           : is_qwen            ? "Qwen2Tokenizer"
+                                                : "GPT2Tokenizer";
+  if (name.starts_with("Qwen2Tokenizer")) return byte_level_pipeline("qwen2").pipeline;
+  if (!name.starts_with("GPT2Tokenizer")) {
+    fail("the class '{}' is not supported without a tokenizer.json; GPT2Tokenizer and Qwen2Tokenizer are",
+         printable(name));
+  }
+  const bool add_prefix_space = member(settings.tokenizer_config, "add_prefix_space") == true;
+  return {
+      {}, {byte_level_stage(add_prefix_space, true)}, {{byte_level_decoder()}}, "GPT2Tokenizer with add_prefix_space"};
+}
+
+TokenizerSpec read_vocab_and_merges(std::string_view text, const Path& folder, const Settings& settings) {
+  BpeTables tables;
+  const Json vocabulary = parse_json(text, "it");
+  for (const auto& entry : vocabulary.items()) {
+    tables.spellings.push_back(entry.key());
+    tables.ids.push_back(entry.value().get<uint64_t>());
+  }
+  const std::string merges = read_text_file(folder / "merges.txt", kMaxFileBytes);
+  refuse_stand_in(folder / "merges.txt", merges);
+  for (const std::string_view line : nonempty_lines(merges)) tables.merge_lines.push_back(line);
+  TokenizerSpec spec{read_model({{"type", "BPE"}}, tables), pipeline_of_class(settings)};
+  // Both classes name this token unless they are told another.
+  if (member(settings.tokenizer_config, "eos_token").is_null()) spec.eos = adopt_named_token("<|endoftext|>", spec);
+  return spec;
+}
+
+// The file is the same for every Llama 3. The first was the one with no scaling of RoPE.
+Llama3Names llama3_names(const Settings& settings) {
+  const bool is_first = settings.params.is_object() && member(settings.params, "use_scaled_rope") != true;
+  return is_first ? Llama3Names::of_3_0 : Llama3Names::since_3_1;
+}
+
+// Without a tokenizer.json, added tokens are listed in the files beside the vocabulary.
+void add_listed_tokens(const Path& folder, const Settings& settings, TokenizerSpec& spec) {
+  std::map<Token, AddedToken> added;
+  const Json oldest_list = read_if_present(folder / "added_tokens.json");
+  for (const auto& entry : oldest_list.items()) {
+    const Token id = checked_id(entry.value().get<uint64_t>());
+    added[id] = {.id = id, .content = entry.key()};
+  }
+  for (AddedToken& token : spec.added) added[token.id] = std::move(token);
+  for (AddedToken& token : read_added_tokens(Json(), settings.tokenizer_config)) {
+    // Gemma's config lists its runs of spaces, which only SentencePiece's own way of matching finds.
+    if (added[token.id].verbatim && token.content.find(kSpaceMarker) != std::string::npos) continue;
+    // A marker put before the token's text would keep it from matching after a word.
+    if (spec.bpe.options().byte_fallback) token.normalized = false;
+    added[token.id] = std::move(token);
+  }
+  spec.added.clear();
+  for (auto& [id, token] : added) spec.added.push_back(std::move(token));
+  for (const Json* file : {&settings.tokenizer_config, &settings.special_tokens_map}) {
+    for (const char* key : {"unk_token", "pad_token"}) adopt_named_token(member(*file, key), spec);
+    for (const Json& name : member(*file, "additional_special_tokens")) adopt_named_token(name, spec);
+  }
+}
+
+std::string read_vocabulary_file(const TokenizerFile& file) {
+  std::string bytes = read_file(file.path, kMaxFileBytes);
+  refuse_stand_in(file.path, bytes);
+  const bool binary = file.kind == TokenizerFile::Kind::sentencepiece || file.kind == TokenizerFile::Kind::llama2c;
+  if (binary) return bytes;
+  return decode_text(std::move(bytes), file.path.string());
+}
+
+TokenizerSpec read_spec(TokenizerFile::Kind kind, std::string bytes, const Path& folder, const Settings& settings) {
+  using enum TokenizerFile::Kind;
+  if (kind == json) return read_tokenizer_json(std::move(bytes), settings);
+  TokenizerSpec spec = kind == sentencepiece ? read_sentencepiece(bytes)
+                       : kind == tiktoken    ? read_llama3_tiktoken(bytes, llama3_names(settings))
+                       : kind == llama2c     ? read_llama2c_tokenizer(bytes)
+                                             : read_vocab_and_merges(bytes, folder, settings);
+  add_listed_tokens(folder, settings, spec);
+  apply_prefix_settings(Json(), settings.tokenizer_config, spec);
+  read_special_tokens(std::nullopt, settings, spec);
+  // llama2.c's checkpoints, which have no config, end a story by starting the next.
+  const bool bare = settings.config.is_null() && settings.params.is_null() && settings.tokenizer_config.is_null();
+  if ((kind == llama2c || (kind == sentencepiece && bare)) && spec.bos) spec.end.push_back(*spec.bos);
   return spec;
 }
 
 }  // namespace
 
 Tokenizer Tokenizer::from_folder(const Path& folder) {
-  const Path path = folder / "tokenizer.json";
-  if (!std::filesystem::exists(path)) {
+  const std::optional<TokenizerFile> file = find_tokenizer_file(folder);
+  if (!file) {
     fail(
-        "{} has no tokenizer.json; download it from the model's page, or write it with transformers' "
-        "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
+        "{} has no tokenizer.json, tokenizer.model, tokenizer.bin or vocab.json; download the tokenizer from the "
+        "model's page into that folder",
         folder.string());
   }
   const Settings settings{read_if_present(folder / "tokenizer_config.json"),
                           read_if_present(folder / "special_tokens_map.json"), read_if_present(folder / "config.json"),
-                          read_if_present(folder / "generation_config.json")};
-  std::string text = read_text_file(path, kMaxFileBytes);
-  if (text.starts_with("version https://git-lfs")) {
-    fail("{} is a Git LFS pointer, not the tokenizer; run 'git lfs pull' in that folder", path.string());
-  }
+                          read_if_present(folder / "generation_config.json"), read_if_present(folder / "params.json")};
+  std::string bytes = read_vocabulary_file(*file);
   try {
-    BpeTables tables;
-    const Json document = parse_tokenizer_json(std::exchange(text, {}), tables);
-    return Tokenizer(std::make_shared<const Parts>(read_spec(document, tables, settings)));
+    return Tokenizer(std::make_shared<const Parts>(read_spec(file->kind, std::move(bytes), folder, settings)));
   } catch (const Error& error) {
-    fail("cannot load {}: {}", path.string(), error.what());
+    fail("cannot load {}: {}", file->path.string(), error.what());
   } catch (const Json::exception& error) {
     const std::string_view cause = error.what();
     fail("cannot load the tokenizer in {}: a field of its files is missing or of the wrong kind ({})", folder.string(),

@@ -33,4 +33,6 @@ Value from_json(const Json& json) { return convert(json, 0); }
 
 Value from_json_text(std::string_view text, std::string_view source) { return from_json(parse_json(text, source)); }
 
+Value from_json_file(const Path& path) { return from_json(read_json_file(path)); }
+
 }  // namespace caravan::jinja

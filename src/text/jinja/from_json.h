@@ -9,5 +9,6 @@ namespace caravan::jinja {
 Value from_json(const Json& json);
 // The same from JSON text, which `source` names in errors.
 Value from_json_text(std::string_view text, std::string_view source);
+Value from_json_file(const Path& path);
 
 }  // namespace caravan::jinja
