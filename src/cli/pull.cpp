@@ -1,7 +1,44 @@
+#include "base/log.h"
 #include "cli/commands.h"
+#include "cli/json_result.h"
+#include "cli/output.h"
+#include "runtime/locate.h"
+#include "runtime/model_files.h"
+#include "runtime/plan.h"
 
 namespace caravan {
+namespace {
 
-void pull_command(const CommonArguments&) { fail("This command is not built yet."); }
+// Throws for a model that Caravan cannot run at all. One that is only too large may be meant for another machine.
+bool check_fit(const ModelFiles& files, const LoadOptions& options) {
+  const auto [spec, stored] = files.outline();
+  try {
+    make_plan(spec, stored, probe_machine(), options);
+    return true;
+  } catch (const Error& error) {
+    log_info("Warning: {}", error.what());
+    return false;
+  }
+}
+
+}  // namespace
+
+void pull_command(const CommonArguments& common) {
+  ModelFiles files(locate_newest(common.model));
+  const bool fits = check_fit(files, common.load);
+  const bool was_missing = files.missing_bytes() > 0;
+  files.download();
+
+  if (!common.json) {
+    return write_output(
+        fmt::format("{} is {}: {}\n", files.name(), was_missing ? "ready" : "already here", files.path().string()));
+  }
+  JsonResult result;
+  result.text("name", files.name());
+  result.text("path", files.path().string());
+  result.flag("fetched", was_missing);
+  result.flag("fits", fits);
+  result.print();
+}
 
 }  // namespace caravan

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <tuple>
 
+#include "base/encoding.h"
 #include "base/error.h"
+#include "base/home.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/output_file.h"
@@ -20,7 +22,9 @@ namespace fs = std::filesystem;
 constexpr const char* kOurListing = ".caravan.json";
 constexpr const char* kTheirListing = ".json";
 
-std::optional<Listing> read_listing(const Path& path) {
+constexpr std::string_view kFolderPrefix = "models--";
+
+std::optional<Revision> read_revision(const Path& path, const std::string& commit) {
   if (!is_present(path)) return std::nullopt;
   try {
     const Json saved = read_json_file(path);
@@ -29,27 +33,70 @@ std::optional<Listing> read_listing(const Path& path) {
     for (const auto& [name, entry] : saved.at("files").get_ref<const Json::object_t&>()) {
       files[name] = {entry.at("size").get<uint64_t>(), entry.value("lfs_sha256", entry.value("blob_id", ""))};
     }
-    return files;
+    return Revision{commit, std::move(files), saved.value("licence", "")};
   } catch (const std::exception& error) {
     log_detail("Ignoring the saved listing {}: {}", path.string(), error.what());
     return std::nullopt;
   }
 }
 
+std::string read_ref(const Path& ref) {
+  if (!size_of(ref)) return {};
+  std::string commit = read_file(ref, 1 << 16);
+  return commit.erase(commit.find_last_not_of(" \r\n") + 1);
+}
+
+void remove_if_no_files(const Path& folder) {
+  std::error_code error;
+  if (!fs::is_directory(fs::symlink_status(folder, error))) return;
+  for (const auto& entry : fs::directory_iterator(folder, error)) remove_if_no_files(entry.path());
+  fs::remove(folder, error);
+}
+
 }  // namespace
+
+std::vector<Path> files_under(const Path& folder) {
+  std::vector<Path> files;
+  std::error_code error;
+  std::error_code ignored;
+  for (fs::recursive_directory_iterator entry(folder, fs::directory_options::skip_permission_denied, error), end;
+       !error && entry != end; entry.increment(error)) {
+    if (!entry->is_directory(ignored)) files.push_back(entry->path());
+  }
+  std::ranges::sort(files);
+  return files;
+}
 
 RepoCache::RepoCache(const Path& cache, const std::string& repo) {
   const size_t slash = repo.find('/');
-  const std::string name = fmt::format("models--{}--{}", repo.substr(0, slash), repo.substr(slash + 1));
+  const std::string name = fmt::format("{}{}--{}", kFolderPrefix, repo.substr(0, slash), repo.substr(slash + 1));
   folder_ = cache / name;
   locks_ = cache / ".locks" / name;
 }
 
+std::vector<std::string> RepoCache::repos(const Path& cache) {
+  std::vector<std::string> names;
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator(cache, ignored)) {
+    std::string name = entry.path().filename().string();
+    const size_t dashes = name.find("--", kFolderPrefix.size());
+    if (!name.starts_with(kFolderPrefix) || dashes == std::string::npos) continue;
+    names.push_back(name.replace(dashes, 2, "/").substr(kFolderPrefix.size()));
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+std::string RepoCache::spelling(const Path& cache, const std::string& repo) {
+  if (is_present(RepoCache(cache, repo).folder())) return repo;
+  for (const std::string& held : repos(cache)) {
+    if (to_lower(held) == to_lower(repo)) return held;
+  }
+  return repo;
+}
+
 std::optional<std::string> RepoCache::main_commit() const {
-  const Path ref = folder_ / "refs" / "main";
-  if (!is_present(ref)) return std::nullopt;
-  std::string commit = read_file(ref, 1 << 16);
-  commit.erase(commit.find_last_not_of(" \r\n") + 1);
+  const std::string commit = read_ref(folder_ / "refs" / "main");
   return is_hash(commit) ? std::optional(commit) : std::nullopt;
 }
 
@@ -68,20 +115,26 @@ std::vector<std::string> RepoCache::commits() const {
   return found;
 }
 
-std::optional<Listing> RepoCache::saved_listing(const std::string& commit) const {
-  auto files = read_listing(folder_ / "trees" / (commit + kOurListing));
-  return files ? std::move(files) : read_listing(folder_ / "trees" / (commit + kTheirListing));
+// Caravan fetches nothing but the main branch.
+bool RepoCache::was_main(const std::string& commit) const {
+  return commit == main_commit() || is_present(folder_ / "trees" / (commit + kOurListing));
+}
+
+bool RepoCache::is_other_branch(const std::string& commit) const {
+  return commit != main_commit() && !refs_to(commit).empty();
+}
+
+std::optional<Revision> RepoCache::saved_revision(const std::string& commit) const {
+  auto ours = read_revision(folder_ / "trees" / (commit + kOurListing), commit);
+  return ours ? std::move(ours) : read_revision(folder_ / "trees" / (commit + kTheirListing), commit);
 }
 
 Listing RepoCache::present_files(const std::string& commit) const {
   Listing files;
   const Path top = snapshot(commit);
-  std::error_code error;
-  for (const auto& entry :
-       fs::recursive_directory_iterator(top, fs::directory_options::skip_permission_denied, error)) {
-    // Fails for a folder, and for a link whose blob was deleted.
-    const uint64_t size = entry.file_size(error);
-    if (!error) files[entry.path().lexically_relative(top).string()] = {size};
+  for (const Path& file : files_under(top)) {
+    // A link whose blob was deleted has no size.
+    if (const auto size = size_of(file)) files[file.lexically_relative(top).string()] = {*size};
   }
   return files;
 }
@@ -101,15 +154,59 @@ void RepoCache::link(const std::string& commit, const std::string& path, const s
   if (!is_present(entry)) fail("cannot create {}: {}", entry.string(), error.message());
 }
 
-void RepoCache::set_main(const Revision& revision) const {
+void RepoCache::save(const Revision& revision) const {
   std::string entries;
   for (const auto& [name, file] : revision.files) {
     const Json entry = {{"size", file.size}, {file.hash.size() == 64 ? "lfs_sha256" : "blob_id", file.hash}};
     entries += fmt::format("{}\n{}:{}", entries.empty() ? "" : ",", dump_json(name), dump_json(entry));
   }
-  replace_file(folder_ / "trees" / (revision.commit + kOurListing),
-               fmt::format(R"({{"format_version":1,"files":{{{}}}}})", entries));
-  if (main_commit() != revision.commit) replace_file(folder_ / "refs" / "main", revision.commit);
+  replace_file(
+      folder_ / "trees" / (revision.commit + kOurListing),
+      fmt::format(R"({{"format_version":1,"licence":{},"files":{{{}}}}})", dump_json(revision.licence), entries));
+}
+
+void RepoCache::set_main(const std::string& commit) const {
+  if (main_commit() != commit) replace_file(folder_ / "refs" / "main", commit);
+}
+
+// In an order that leaves huggingface_hub a sound folder at each step: no ref without its snapshot.
+void RepoCache::drop_if_empty(const std::string& commit) const {
+  if (!files_under(snapshot(commit)).empty()) return;
+  std::error_code ignored;
+  for (const Path& ref : refs_to(commit)) fs::remove(ref, ignored);
+  for (const char* suffix : {kOurListing, kTheirListing}) fs::remove(folder_ / "trees" / (commit + suffix), ignored);
+  fs::remove_all(folder_ / ".no_exist" / commit, ignored);
+  remove_if_no_files(snapshot(commit));
+  if (!fs::is_empty(folder_ / "snapshots", ignored) || !files_under(folder_ / "blobs").empty()) return;
+  for (const char* notes : {"refs", "trees", ".no_exist"}) fs::remove_all(folder_ / notes, ignored);
+  if (files_under(folder_).empty()) remove_if_no_files(folder_);
+}
+
+std::vector<Path> RepoCache::refs_to(const std::string& commit) const {
+  std::vector<Path> refs = files_under(folder_ / "refs");
+  std::erase_if(refs, [&](const Path& ref) { return read_ref(ref) != commit; });
+  return refs;
+}
+
+Path RepoCache::receipt(const std::string& hash) const {
+  return caravan_home() / "receipts" / "v1" / folder_.filename() / hash;
+}
+
+void RepoCache::write_receipt(const std::string& hash, const Path& file) const {
+  try {
+    replace_file(receipt(hash), stamp_of(file));
+  } catch (const Error& error) {
+    log_detail("rm will ask before it deletes {}: {}", file.string(), error.what());
+  }
+}
+
+bool RepoCache::has_receipt(const std::string& hash, const Path& file) const {
+  return is_hash(hash) && size_of(receipt(hash)) && read_file(receipt(hash), 1 << 16) == stamp_of(file);
+}
+
+void RepoCache::drop_receipt(const std::string& hash) const {
+  std::error_code ignored;
+  if (fs::remove(receipt(hash), ignored)) fs::remove(receipt(hash).parent_path(), ignored);
 }
 
 }  // namespace caravan

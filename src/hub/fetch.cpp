@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "base/encoding.h"
+#include "base/home.h"
 #include "base/log.h"
 #include "base/size.h"
 
@@ -47,18 +48,31 @@ uint64_t bytes_to_download(const RepoCache& cache, const RemoteFile& file) {
 }
 
 void check_disk_space(const Path& folder, uint64_t needed, const std::string& title) {
-  std::error_code error;
-  const uint64_t available = std::filesystem::space(folder, error).available;
-  if (!error && needed > available) {
+  if (const auto available = free_space_at(folder); available && needed > *available) {
     fail("{} needs {} of disk space, and {} has {} free; make room, or set HF_HOME to a folder on another disk", title,
-         format_size(needed), folder.string(), format_size(available));
+         format_size(needed), folder.string(), format_size(*available));
   }
 }
+
+// A download that was refused, or was all wrong, leaves no file.
+class PartialBlob : public OutputFile {
+ public:
+  explicit PartialBlob(const Path& path) : OutputFile(path), path_(path) {}
+  PartialBlob(const PartialBlob&) = delete;
+  PartialBlob& operator=(const PartialBlob&) = delete;
+  ~PartialBlob() {
+    std::error_code ignored;
+    if (size() == 0) std::filesystem::remove(path_, ignored);
+  }
+
+ private:
+  Path path_;
+};
 
 void download_blob(RemoteRepo& remote, const RepoCache& cache, const Revision& revision, const std::string& path,
                    Progress& progress) {
   const RemoteFile& file = revision.files.at(path);
-  OutputFile partial(cache.partial_blob(file.hash));
+  PartialBlob partial(cache.partial_blob(file.hash));
   // What an earlier run left may be the damaged part, so a resumed file gets a second chance from its start.
   for (int tries = partial.size() > 0 ? 2 : 1; tries > 0; --tries) {
     remote.download(revision.commit, path, file.size, file.size, partial, progress);
@@ -68,8 +82,6 @@ void download_blob(RemoteRepo& remote, const RepoCache& cache, const Revision& r
     }
     partial.clear();
   }
-  std::error_code ignored;
-  std::filesystem::remove(partial.path(), ignored);
   fail("{} arrived damaged (its hash is not {}) and was deleted; try again, or check any proxy or mirror", path,
        file.hash);
 }
@@ -85,17 +97,19 @@ const RemoteFile& checked_file(const Revision& revision, const std::string& path
 
 void fetch_files(RemoteRepo& remote, const RepoCache& cache, const Revision& revision,
                  const std::vector<std::string>& paths, const std::string& title) {
+  const Path snapshot = cache.snapshot(revision.commit);
   uint64_t total = 0;
   uint64_t needed = 0;
   for (const std::string& path : paths) {
     const RemoteFile& file = checked_file(revision, path);
     if (!is_hash(file.hash)) remote.fail_without_hash(revision.commit, path);
     total += file.size;
-    needed += bytes_to_download(cache, file);
+    if (size_of(snapshot / path) != file.size) needed += bytes_to_download(cache, file);
   }
-  const Path snapshot = cache.snapshot(revision.commit);
+  check_disk_space(cache.folder(), needed, title);
   create_folders(snapshot);
-  check_disk_space(snapshot, needed, title);
+  // Before the first byte, since only the listing says whose a partial file is.
+  cache.save(revision);
   if (needed > 0) {
     log_info("Downloading {} ({}{})", title, needed < total ? format_size(needed) + " left of " : "",
              format_size(total));
@@ -109,8 +123,10 @@ void fetch_files(RemoteRepo& remote, const RepoCache& cache, const Revision& rev
       log_info("Waiting for another program that is downloading {}", path);
     });
     if (size_of(snapshot / path) != file.size) {
-      if (size_of(cache.blob(file.hash)) != file.size) download_blob(remote, cache, revision, path, progress);
+      const bool is_new = size_of(cache.blob(file.hash)) != file.size;
+      if (is_new) download_blob(remote, cache, revision, path, progress);
       cache.link(revision.commit, path, file.hash);
+      if (is_new) cache.write_receipt(file.hash, snapshot / path);
     }
     progress.file_done(file.size);
   }

@@ -163,4 +163,11 @@ std::string escape_url_path(std::string_view path) {
   return escaped;
 }
 
+std::string unescape_url_path(std::string_view path) {
+  const std::string escaped(path);
+  const std::unique_ptr<char, decltype(&curl_free)> plain(curl_easy_unescape(nullptr, escaped.c_str(), 0, nullptr),
+                                                          curl_free);
+  return plain ? plain.get() : escaped;
+}
+
 }  // namespace caravan

@@ -56,5 +56,6 @@ class HttpClient {
 
 // Escapes everything but letters, digits, slashes and -._~
 std::string escape_url_path(std::string_view path);
+std::string unescape_url_path(std::string_view path);
 
 }  // namespace caravan

@@ -1,11 +1,8 @@
 #include "hub/hub.h"
 
 #include <algorithm>
-#include <cctype>
 #include <memory>
-#include <optional>
 
-#include "base/encoding.h"
 #include "base/log.h"
 #include "hub/fetch.h"
 #include "hub/file_starts.h"
@@ -14,136 +11,134 @@
 namespace caravan {
 namespace {
 
-using Paths = std::vector<std::string>;
-
-bool is_word(std::string_view text, std::string_view punctuation) {
-  return !text.empty() && std::all_of(text.begin(), text.end(), [&](unsigned char byte) {
-    return (byte < 0x80 && std::isalnum(byte) != 0) || punctuation.find(byte) != std::string_view::npos;
-  });
-}
-
-// The hub's own rule. "--" separates the parts in the cache's folder names.
-bool is_name_part(std::string_view part) {
-  return is_word(part, "-._") && part.size() <= 96 && part.front() != '.' && part.front() != '-' &&
-         part.find("--") == std::string_view::npos && part.find("..") == std::string_view::npos;
-}
-
 // How sure we must be that a snapshot lacks nothing.
 enum class Proof { needed, not_needed };
 
 class Lookup {
  public:
-  Lookup(std::string_view name, bool needs_weights)
-      : name_(HubName::parse(name)),
-        title_(name),
-        needs_weights_(needs_weights),
-        settings_(HubSettings::from_environment()),
+  Lookup(const HubName& name, std::string title, Want want)
+      : settings_(HubSettings::from_environment()),
+        name_{RepoCache::spelling(settings_.cache, name.repo), name.type},
+        title_(std::move(title)),
+        want_(want),
         cache_(settings_.cache, name_.repo) {}
 
   HubModel find() const {
-    if (const auto commit = cache_.main_commit()) {
-      if (auto model = from_cache(*commit, Proof::needed)) return std::move(*model);
+    if (want_ != Want::newest_model) {
+      if (auto model = from_cache(Proof::needed)) return std::move(*model);
     }
     try {
       return from_hub();
     } catch (const Unreachable& error) {
-      for (const std::string& commit : cache_.commits()) {
-        if (auto model = from_cache(commit, Proof::not_needed)) {
-          log_info("Using the cached files of {}, which could not be checked against the hub", title_);
-          return std::move(*model);
-        }
-      }
-      fail("{} is neither a path here nor a whole model in the cache: {}", title_, error.what());
+      std::optional<HubModel> model = from_cache(Proof::not_needed);
+      if (!model) fail("{} is neither a path here nor a whole model in the cache: {}", title_, error.what());
+      log_info("Using the cached files of {}, which could not be checked against the hub: {}", title_, error.what());
+      return std::move(*model);
     }
   }
 
+  std::optional<HubModel> from_cache(Proof proof) const {
+    for (const std::string& commit : cache_.commits()) {
+      if (proof == Proof::needed && !cache_.was_main(commit)) continue;
+      try {
+        if (auto model = from_snapshot(commit, proof)) return model;
+      } catch (const Error& error) {
+        log_detail("The cache does not hold {}: {}", title_, error.what());
+      }
+    }
+    return std::nullopt;
+  }
+
  private:
+  bool needs_weights() const { return want_ != Want::tokenizer; }
+
   HubModel from_hub() const {
     RemoteRepo remote = connect();
     log_info("Looking up {} on the hub", name_.repo);
     const Revision revision = remote.latest();
-    const Path snapshot = cache_.snapshot(revision.commit);
-    if (means_gguf(name_, revision.files)) {
-      const Paths parts = select_gguf(name_, revision.files);
-      // The first part holds the tokenizer.
-      if (!needs_weights_) fetch(remote, revision, {parts.front()}, title_);
-      // With nothing to download, the next run would otherwise ask the hub again.
-      if (missing(revision, parts).empty()) cache_.set_main(revision);
-      return describe(revision, snapshot / parts.front(), parts);
+    const Form form = choose_form(name_, revision.files, cache_.present_files(revision.commit));
+    const Paths support = select_support(form, name_, revision.files);
+    const bool is_tokenizer_alone = form == Form::none && !needs_weights() && !support.empty();
+    if (!support.empty() && (form != Form::none || is_tokenizer_alone)) {
+      fetch_files(remote, cache_, revision, support, "the configs and tokenizer of " + title_);
+      // An older revision that is whole stays the main one until this one is whole too.
+      if (!cache_.main_commit()) cache_.set_main(revision.commit);
     }
-    const Paths support = select_support(revision.files);
-    if (!support.empty()) fetch(remote, revision, support, "the configs and tokenizer of " + title_);
-    const Paths weights = select_safetensors(revision.files, snapshot);
-    if (weights.empty() && (needs_weights_ || support.empty())) {
-      fail("{} has neither model.safetensors nor GGUF files; look on the hub for a conversion of it", name_.repo);
+    const Paths weights =
+        is_tokenizer_alone ? Paths{} : select_weights(form, name_, revision.files, cache_.snapshot(revision.commit));
+    HubModel model = describe(revision, form, weights);
+    if (!model.download) {
+      cache_.save(revision);
+      cache_.set_main(revision.commit);
     }
-    return describe(revision, snapshot, weights);
+    return model;
   }
 
-  std::optional<HubModel> from_cache(const std::string& commit, Proof proof) const {
+  std::optional<HubModel> from_snapshot(const std::string& commit, Proof proof) const {
     const Listing present = cache_.present_files(commit);
-    const auto saved = cache_.saved_listing(commit);
-    const Revision revision{commit, saved.value_or(present)};
-    const Path snapshot = cache_.snapshot(commit);
-    try {
-      if (means_gguf(name_, revision.files)) {
-        // The only file in a snapshot need not be the repository's only one.
-        const bool is_default = name_.type.empty() && !saved && proof == Proof::needed;
-        const Paths parts = select_gguf(is_default ? HubName{name_.repo, kDefaultGgufType} : name_, revision.files);
-        if (!missing(revision, needs_weights_ ? parts : Paths{parts.front()}).empty()) return std::nullopt;
-        return describe(revision, snapshot / parts.front(), parts);
-      }
-      if (!present.contains("tokenizer.json") || (needs_weights_ && !present.contains("config.json"))) {
+    const std::optional<Revision> saved = cache_.saved_revision(commit);
+    const Revision revision = saved.value_or(Revision{commit, present});
+    const Form form = choose_form(name_, revision.files, present);
+    HubName name = name_;
+    // The only file in a snapshot need not be the repository's only one.
+    if (form == Form::gguf && name.type.empty() && !saved && proof == Proof::needed) name.type = kDefaultGgufType;
+
+    const Paths support = select_support(form, name, revision.files);
+    const bool is_complete = saved && missing(revision, support).empty();
+    if (!is_file_form(form) && !is_complete) {
+      if (!has_basics(present) || (proof == Proof::needed && (saved || !has_all_support(commit, form)))) {
         return std::nullopt;
       }
-      if (proof == Proof::needed && !(saved ? holds_all(present, select_support(*saved)) : has_all_support(commit))) {
-        return std::nullopt;
-      }
-      const Paths weights = select_safetensors(revision.files, snapshot);
-      if (needs_weights_ && (weights.empty() || !missing(revision, weights).empty())) return std::nullopt;
-      return describe(revision, snapshot, weights);
-    } catch (const Error& error) {
-      log_detail("The cache does not hold {}: {}", title_, error.what());
-      return std::nullopt;
     }
+    if (form == Form::none && !needs_weights() && !support.empty()) return describe(revision, form, {});
+    const Paths weights = select_weights(form, name, revision.files, cache_.snapshot(commit));
+    if ((needs_weights() || is_file_form(form)) && !missing(revision, weights).empty()) return std::nullopt;
+    if (is_file_form(form) && saved && !is_complete) return std::nullopt;
+    return describe(revision, form, weights);
   }
 
-  static bool holds_all(const Listing& present, const Paths& paths) {
-    return std::all_of(paths.begin(), paths.end(), [&](const std::string& path) { return present.contains(path); });
+  bool has_basics(const Listing& present) const {
+    return (present.contains("tokenizer.json") || present.contains("tokenizer.model") ||
+            present.contains("merges.txt")) &&
+           (!needs_weights() || present.contains("config.json") || present.contains("params.json"));
   }
 
   // For a snapshot with no saved listing. A model would run without these files, but with the wrong prompt or end
   // token.
-  bool has_all_support(const std::string& commit) const {
+  bool has_all_support(const std::string& commit, Form form) const {
+    if (form == Form::meta) return true;
     const Path snapshot = cache_.snapshot(commit);
     const auto is_settled = [&](const char* path) {
       return is_present(snapshot / path) || cache_.is_marked_absent(commit, path);
     };
-    return is_settled("tokenizer_config.json") && (!needs_weights_ || is_settled("generation_config.json")) &&
+    return is_settled("tokenizer_config.json") && (!needs_weights() || is_settled("generation_config.json")) &&
            (is_settled("chat_template.jinja") ||
             read_file(snapshot / "tokenizer_config.json", 64 << 20).find("\"chat_template\"") != std::string::npos);
   }
 
-  // A weight file of the wrong size counts as missing.
-  Paths missing(const Revision& revision, Paths weights) const {
-    std::erase_if(weights, [&](const std::string& path) {
+  // A file of the wrong size counts as missing.
+  Paths missing(const Revision& revision, Paths paths) const {
+    std::erase_if(paths, [&](const std::string& path) {
       return stays_inside(path) && size_of(cache_.snapshot(revision.commit) / path) == revision.files.at(path).size;
     });
-    return weights;
+    return paths;
   }
 
-  HubModel describe(const Revision& revision, Path path, const Paths& weights) const {
-    HubModel model{.path = std::move(path), .name = title_};
+  HubModel describe(const Revision& revision, Form form, const Paths& weights) const {
+    HubModel model{.path = cache_.snapshot(revision.commit), .name = title_, .licence = revision.licence};
     for (const std::string& weight : weights) model.weight_bytes += checked_file(revision, weight).size;
+    if (is_file_form(form)) model.path /= weights.front();
     if (missing(revision, weights).empty()) return model;
+
     const auto starts = std::make_shared<FileStarts>();
     model.download = [lookup = *this, revision, weights, starts] {
       // A long download often ends in a signal, which would leave the folder behind.
       starts->discard();
       RemoteRepo remote = lookup.connect();
-      lookup.fetch(remote, revision, weights, lookup.title_);
+      fetch_files(remote, lookup.cache_, revision, weights, lookup.title_);
+      lookup.cache_.set_main(revision.commit);
     };
-    if (means_gguf(name_, revision.files)) {
+    if (is_file_form(form)) {
       model.peek = [lookup = *this, revision, weights, starts](uint64_t bytes) {
         RemoteRepo remote = lookup.connect();
         return starts->extend(remote, revision, weights, bytes);
@@ -157,36 +152,21 @@ class Lookup {
     return {settings_, name_.repo};
   }
 
-  void fetch(RemoteRepo& remote, const Revision& revision, const Paths& paths, const std::string& title) const {
-    fetch_files(remote, cache_, revision, paths, title);
-    cache_.set_main(revision);
-  }
-
+  HubSettings settings_;
   HubName name_;
   std::string title_;
-  bool needs_weights_;
-  HubSettings settings_;
+  Want want_;
   RepoCache cache_;
 };
 
 }  // namespace
 
-bool is_hub_name(std::string_view name) {
-  const HubName parsed = HubName::parse(name);
-  const std::string_view repo = parsed.repo;
-  const size_t slash = repo.find('/');
-  if (slash == std::string_view::npos || !is_name_part(repo.substr(0, slash)) ||
-      !is_name_part(repo.substr(slash + 1))) {
-    return false;
-  }
-  // "models/llama.gguf" is a mistyped path, which should not be sent to the hub.
-  return repo.size() == name.size() ? !repo.ends_with(".gguf") && !repo.ends_with(".safetensors")
-                                    : is_word(parsed.type, "-._/+");
+HubModel find_on_hub(const HubName& name, const std::string& title, Want want) {
+  return Lookup(name, title, want).find();
 }
 
-HubModel find_on_hub(std::string_view name, bool needs_weights) {
-  if (!is_hub_name(name)) fail("'{}' is not a hub name, such as org/repo or org/repo:Q4_K_M", printable(name));
-  return Lookup(name, needs_weights).find();
+std::optional<HubModel> find_in_cache(const HubName& name) {
+  return Lookup(name, name.text(), Want::model).from_cache(Proof::not_needed);
 }
 
 }  // namespace caravan

@@ -2,10 +2,11 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
-#include <string_view>
 
 #include "base/file.h"
+#include "hub/names.h"
 
 namespace caravan {
 
@@ -22,10 +23,16 @@ struct HubModel {
   std::function<Path(uint64_t bytes)> peek;
 };
 
-// Whether `name` has the form org/repo or org/repo:TYPE.
-bool is_hub_name(std::string_view name);
-// Makes no connection if the cache holds the whole model, or all but its weights when those are not needed.
-// A GGUF file holds its own tokenizer, so without `needs_weights` it is fetched at once.
-HubModel find_on_hub(std::string_view name, bool needs_weights);
+enum class Want {
+  tokenizer,  // and the template
+  model,
+  newest_model,  // asks the hub even if the model is here
+};
+
+// Fetches configs and tokenizers, and no weights. Makes no connection if the cache holds what is wanted. `title` names
+// the model for the user.
+HubModel find_on_hub(const HubName& name, const std::string& title, Want want);
+// The whole model, if the cache holds it. Never connects.
+std::optional<HubModel> find_in_cache(const HubName& name);
 
 }  // namespace caravan

@@ -11,6 +11,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/size.h"
+#include "hub/aliases.h"
 
 namespace caravan {
 namespace {
@@ -20,6 +21,7 @@ constexpr double kFirstPauseSeconds = 0.25;
 constexpr uint64_t kLongestWaitSeconds = 300;  // the hub's rate limits have five-minute windows
 constexpr size_t kMaxPageBytes = 32 << 20;
 constexpr int kMaxPages = 200;
+constexpr const char* kResumes = "The next try resumes where this one stopped";
 
 std::optional<uint64_t> number_after(std::string_view text, std::string_view label) {
   const size_t at = text.find(label);
@@ -76,6 +78,25 @@ void add_entries(const Json& entries, Listing& files) {
   }
 }
 
+// Cards are free-form, so whatever is not a name counts as none.
+std::string licence_in(const Json& about) {
+  const Json card = about.value("cardData", Json());
+  const auto name = [&](const char* key) {
+    const Json value = card.is_object() ? card.value(key, Json()) : Json();
+    const Json& first = value.is_array() && !value.empty() ? value.front() : value;
+    return first.is_string() ? printable(first.get<std::string>()) : "";
+  };
+  return name("license") == "other" && !name("license_name").empty() ? name("license_name") : name("license");
+}
+
+void append_or_keep(OutputFile& out, std::string_view bytes) {
+  try {
+    out.append(bytes);
+  } catch (const Error& error) {
+    fail("{}. {}", error.what(), kResumes);
+  }
+}
+
 }  // namespace
 
 RemoteRepo::RemoteRepo(const HubSettings& settings, std::string name)
@@ -85,7 +106,8 @@ Revision RemoteRepo::latest() {
   const std::string api = fmt::format("{}/api/models/{}", settings_.endpoint, name_);
   const std::string source = "the hub's listing of " + name_;
   try {
-    Revision revision{parse_json(get_page(api + "/revision/main").body, source).at("sha").get<std::string>()};
+    const Json about = parse_json(get_page(api + "/revision/main").body, source);
+    Revision revision{.commit = about.at("sha").get<std::string>(), .licence = licence_in(about)};
     if (!is_hash(revision.commit)) fail("{} names the commit '{}'", source, printable(revision.commit));
     std::string url = fmt::format("{}/tree/{}?recursive=true", api, revision.commit);
     for (int pages = 0; !url.empty(); ++pages) {
@@ -144,7 +166,7 @@ void RemoteRepo::download(const std::string& commit, const std::string& path, ui
         fail("{} sent more than the {} bytes listed for {}; try again, or check HF_ENDPOINT", reply.host, size, path);
       }
       const std::string_view kept = piece.substr(0, wanted - out.size());
-      out.append(kept);
+      append_or_keep(out, kept);
       progress.received(kept.size(), out.size());
       if (kept.size() < piece.size()) throw Enough();
     };
@@ -167,7 +189,7 @@ void RemoteRepo::download(const std::string& commit, const std::string& path, ui
       progress.end_line();
       log_detail("{}", error.what());
       if (!retries.wait(requested_seconds)) {
-        throw Unreachable(fmt::format("{}. The next try resumes where this one stopped", error.what()));
+        throw Unreachable(fmt::format("{}. {}", error.what(), kResumes));
       }
     }
   }
@@ -192,12 +214,19 @@ void RemoteRepo::fail_refused(const HttpReply& reply, const std::string& path) c
   }
   if (may_pass(reply)) throw Unreachable(fmt::format("the hub is out of order ({}); try again later", answer));
   if (!reply.from_endpoint) throw Unreachable(fmt::format("cannot get {} ({})", subject, answer));
+  const auto alias = open_alias_for(name_);
+  const std::string or_alias = alias ? fmt::format(". Or use {}, a 4-bit chat model that needs no login", *alias) : "";
   if (reply.header("x-error-code") == "GatedRepo") {
-    fail("{0} is gated: accept its licence at {1}/{0}, {2}, and try again", name_, settings_.endpoint,
-         http_.has_token() ? "with the account that owns your token (HF_TOKEN)" : get_token);
+    fail("{0} is gated: accept its licence at {1}/{0}, {2}, and try again{3}", name_, settings_.endpoint,
+         http_.has_token() ? "with the account that owns your token (HF_TOKEN)" : get_token, or_alias);
   }
   if (reply.status == 401 && http_.has_token()) {
-    fail("your token was refused for {} ({}); check the name, and {}", subject, answer, get_token);
+    fail("your token was refused for {} ({}); check the name, and {}{}", subject, answer, get_token, or_alias);
+  }
+  // A mirror gives no error code. A file that was listed and is then refused is not misspelled.
+  if (reply.status == 403 || (reply.status == 401 && (!path.empty() || alias))) {
+    fail("access to {} is denied ({}); see {}/{} for its licence, and {}{}", subject, answer, settings_.endpoint, name_,
+         get_token, or_alias);
   }
   if (reply.status == 401 || (reply.status == 404 && path.empty())) {
     fail(
@@ -205,11 +234,7 @@ void RemoteRepo::fail_refused(const HttpReply& reply, const std::string& path) c
         "{}",
         name_, answer, get_token);
   }
-  if (reply.status == 403) {
-    fail("access to {} is denied ({}); see {}/{} for its terms, and {}", subject, answer, settings_.endpoint, name_,
-         get_token);
-  }
-  fail("cannot get {} ({})", subject, answer);
+  fail("cannot get {} ({}); try again, or check HF_ENDPOINT", subject, answer);
 }
 
 }  // namespace caravan

@@ -18,6 +18,7 @@ using Listing = std::map<std::string, RemoteFile>;
 struct Revision {
   std::string commit;
   Listing files;
+  std::string licence;  // from the model's card; may be empty
 };
 
 // Commits and hashes become file names, so nothing else may pass for one.

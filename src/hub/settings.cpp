@@ -2,28 +2,12 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <initializer_list>
 
 #include "base/encoding.h"
 #include "base/error.h"
 
 namespace caravan {
 namespace {
-
-// The value of the first of `names` that is set and not empty.
-std::string variable(std::initializer_list<const char*> names) {
-  for (const char* name : names) {
-    const char* value = std::getenv(name);
-    if (value != nullptr && *value != '\0') return value;
-  }
-  return {};
-}
-
-// Python's tools expand a leading ~ that no shell saw, as in a Dockerfile or an .env file.
-Path path_or(const std::string& value, const Path& fallback) {
-  if (value.empty()) return fallback;
-  return value.starts_with("~/") ? variable({"HOME"}) + value.substr(1) : value;
-}
 
 int timeout_seconds(const char* name, int fallback) {
   const std::string value = variable({name});
@@ -42,11 +26,30 @@ bool is_switched_on(const char* name) {
 
 }  // namespace
 
+std::string variable(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    const char* value = std::getenv(name);
+    if (value != nullptr && *value != '\0') return value;
+  }
+  return {};
+}
+
+Path path_or(const std::string& value, const Path& fallback) {
+  if (value.empty()) return fallback;
+  return value.starts_with("~/") ? variable({"HOME"}) + value.substr(1) : value;
+}
+
+std::string hub_endpoint() {
+  std::string endpoint = variable({"HF_ENDPOINT"});
+  while (endpoint.ends_with('/')) endpoint.pop_back();
+  return endpoint.empty() ? "https://huggingface.co" : endpoint;
+}
+
 HubSettings HubSettings::from_environment() {
   const Path user_cache = path_or(variable({"XDG_CACHE_HOME"}), Path(variable({"HOME"})) / ".cache");
   const Path home = path_or(variable({"HF_HOME"}), user_cache / "huggingface");
-  HubSettings settings{
-      .endpoint = variable({"HF_ENDPOINT"}),
+  return {
+      .endpoint = hub_endpoint(),
       .cache = path_or(variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}), home / "hub"),
       .token_file = path_or(variable({"HF_TOKEN_PATH"}), home / "token"),
       .certificates = variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}),
@@ -54,9 +57,6 @@ HubSettings HubSettings::from_environment() {
       .reply_timeout_s = timeout_seconds("HF_HUB_ETAG_TIMEOUT", 15),
       .stall_timeout_s = timeout_seconds("HF_HUB_DOWNLOAD_TIMEOUT", 30),
   };
-  while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
-  if (settings.endpoint.empty()) settings.endpoint = "https://huggingface.co";
-  return settings;
 }
 
 std::string HubSettings::token() const {

@@ -16,8 +16,9 @@ std::string short_name(const std::string& name, const Path& path) {
 
 }  // namespace
 
-ModelFiles::ModelFiles(const std::string& name, bool needs_weights)
-    : location_(locate(name, needs_weights)), layout_(find_layout(location_)) {}
+ModelFiles::ModelFiles(const std::string& name, bool needs_weights) : ModelFiles(locate(name, needs_weights)) {}
+
+ModelFiles::ModelFiles(HubModel location) : location_(std::move(location)), layout_(find_layout(location_)) {}
 
 void ModelFiles::download() {
   if (!location_.download) return;

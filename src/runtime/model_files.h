@@ -8,6 +8,7 @@ namespace caravan {
 class ModelFiles {
  public:
   ModelFiles(const std::string& name, bool needs_weights);
+  explicit ModelFiles(HubModel location);
 
   // The usual spelling of an alias or a hub name, or the path as it was given.
   const std::string& name() const { return location_.name; }

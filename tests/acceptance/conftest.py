@@ -7,7 +7,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from huggingface_hub import snapshot_download
+from hub_user import User, folder_files
+from huggingface_hub import constants, snapshot_download
+from mock_hub import MockHub
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -49,3 +51,19 @@ def caravan(tmp_path_factory):
 def smollm():
     """The folder of a real, small chat model."""
     return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.safetensors"]))
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    # Keeps huggingface_hub on loopback, whatever the environment says.
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    hub = MockHub(folder_files())
+    yield hub
+    hub.close()
+
+
+@pytest.fixture
+def user(caravan, hub, tmp_path):
+    return User(caravan, hub, tmp_path / "my modèls")

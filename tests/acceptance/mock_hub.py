@@ -12,7 +12,7 @@ PAGE_SIZE = 3
 
 
 def is_large(path):
-    return path.endswith((".safetensors", ".gguf"))
+    return path.endswith((".safetensors", ".gguf", ".bin", ".pth"))
 
 
 def git_id(content):
@@ -29,6 +29,7 @@ class Request:
     path: str
     token: str | None
     first_byte: int
+    last_byte: int | None
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -41,18 +42,20 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, url = self.server.hub, urlsplit(self.path)
         path = unquote(url.path)
-        self.first_byte = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").split("-")[0])
-        hub.requests.append(Request(self.server.role, path, self.headers.get("Authorization"), self.first_byte))
+        first, last = self.headers.get("Range", "bytes=0-").removeprefix("bytes=").split("-")
+        self.first_byte, self.last_byte = int(first), int(last) if last else None
+        token = self.headers.get("Authorization")
+        hub.requests.append(Request(self.server.role, path, token, self.first_byte, self.last_byte))
         if self.server.role == "store":
             return self.send_file(path[1:])
-        if hub.refusals and hub.refused_part in path:
-            return self.reply(*hub.refusals.pop(0))
+        if hub.refusals and hub.refused_part in path and (refusal := hub.refusals.pop(0)):
+            return self.reply(*refusal)
         if "/resolve/" in path:
             return self.resolve(path.split("/resolve/")[1].split("/", 1)[1])
         if "/tree/" in path:
             return self.send_listing(path, int(parse_qs(url.query).get("cursor", [0])[0]))
         about = {"id": "org/repo", "sha": hub.commit, "siblings": [{"rfilename": name} for name in hub.files]}
-        return self.reply(200, {}, json.dumps(about).encode())
+        return self.reply(200, {}, json.dumps(about | {"cardData": hub.card}).encode())
 
     do_HEAD = do_GET
 
@@ -99,11 +102,11 @@ class Handler(BaseHTTPRequestHandler):
         if fault in ("416", "403"):
             return self.reply(int(fault), {})
         start = {"no ranges": 0, "wrong range": 1}.get(fault, self.first_byte)
-        status, headers = (
-            (206, {"Content-Range": f"bytes {start}-{len(content) - 1}/{len(content)}"}) if start else (200, {})
-        )
+        end = len(content) if self.last_byte is None or fault == "no ranges" else self.last_byte + 1
+        is_whole = (start, end) == (0, len(content))
+        status, headers = (200, {}) if is_whole else (206, {"Content-Range": f"bytes {start}-{end - 1}/{len(content)}"})
         if fault not in ("cut", "stall"):
-            return self.reply(status, headers, content[start:])
+            return self.reply(status, headers, content[start:end])
         middle = start + len(content) // 10
         self.reply(status, headers, content[start:middle], length=len(content) - start)
         if fault == "stall":
@@ -129,8 +132,9 @@ class MockHub:
     def __init__(self, files):
         self.files = dict(files)
         self.commit = COMMIT
+        self.card = {"license": "apache-2.0"}
         self.requests = []
-        self.refusals = []  # (status, headers), one for each coming request whose path holds `refused_part`
+        self.refusals = []  # (status, headers) or None, for each coming request whose path holds `refused_part`
         self.refused_part = ""
         self.faults = []  # one for each coming request to the store
         self.released = threading.Event()  # ends a "stall"
@@ -147,7 +151,12 @@ class MockHub:
             server.server_close()
 
     def fetched(self):
-        return sorted(r.path.split("/resolve/")[1].split("/", 1)[1] for r in self.requests if "/resolve/" in r.path)
+        """The files asked for to their end, once for each request."""
+        asked = [r.path for r in self.requests if "/resolve/" in r.path and r.last_byte is None]
+        return sorted(path.split("/resolve/")[1].split("/", 1)[1] for path in asked)
+
+    def repos(self):
+        return {"/".join(r.path.split("/")[3:5]) for r in self.requests if r.path.startswith("/api/models/")}
 
     def store_offsets(self):
         return [request.first_byte for request in self.requests if request.server == "store"]

@@ -1,143 +1,19 @@
 """Downloads from a mock hub, with huggingface_hub as the judge of the shared cache."""
 
+import io
 import json
+import resource
 import shutil
 import signal
-import subprocess
 import time
 
-import gguf
-import numpy as np
 import pexpect
 import pytest
 import safetensors.numpy
-import tokenizers
-from huggingface_hub import constants, hf_hub_download, scan_cache_dir, snapshot_download
+import torch
+from hub_user import REPO, RUN, SUPPORT, WEIGHTS, gguf_files, tiny_tensors
+from huggingface_hub import hf_hub_download, scan_cache_dir, snapshot_download
 from mock_hub import COMMIT, MockHub, blob_name
-
-REPO = "org/repo"
-WEIGHTS = "model.safetensors"
-SUPPORT = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"]
-RUN = ["--raw", "ab", "--max-tokens", "2", "--temperature", "0", "--quantize", "none"]
-VOCABULARY = [*sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet()), "ab"]
-WIDTH = 128
-
-
-def tiny_tensors():
-    """A Llama of one layer, with square matrices."""
-    shapes = {"model.embed_tokens": (len(VOCABULARY), WIDTH), "model.norm": (WIDTH,)}
-    shapes |= {f"model.layers.0.{name}_layernorm": (WIDTH,) for name in ("input", "post_attention")}
-    shapes |= {f"model.layers.0.self_attn.{name}_proj": (WIDTH, WIDTH) for name in "qkvo"}
-    shapes |= {f"model.layers.0.mlp.{name}_proj": (WIDTH, WIDTH) for name in ("gate", "up", "down")}
-    random = np.random.default_rng(0)
-    return {f"{name}.weight": random.standard_normal(shape, np.float32) / 8 for name, shape in shapes.items()}
-
-
-def folder_files():
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({t: i for i, t in enumerate(VOCABULARY)}, [("a", "b")]))
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = tokenizers.decoders.ByteLevel()
-    config = {
-        "architectures": ["LlamaForCausalLM"],
-        "model_type": "llama",
-        "hidden_size": WIDTH,
-        "intermediate_size": WIDTH,
-        "num_attention_heads": 2,
-        "num_hidden_layers": 1,
-        "max_position_embeddings": 256,
-        "rms_norm_eps": 1e-5,
-        "tie_word_embeddings": True,
-        "vocab_size": len(VOCABULARY),
-    }
-    return {
-        "README.md": b"not needed",
-        "config.json": json.dumps(config).encode(),
-        "consolidated.safetensors": b"the same weights in another layout",
-        "generation_config.json": b"{}",
-        WEIGHTS: safetensors.numpy.save(tiny_tensors()),
-        "onnx/model.safetensors": b"not needed either",
-        "tokenizer.json": tokenizer.to_str().encode(),
-        "tokenizer_config.json": b'{"chat_template": "{{ messages[0].content }}"}',
-    }
-
-
-def gguf_files(folder, name, **options):
-    writer = gguf.GGUFWriter(folder / name, "llama", **options)
-    writer.add_block_count(1)
-    writer.add_context_length(256)
-    writer.add_embedding_length(WIDTH)
-    writer.add_feed_forward_length(WIDTH)
-    writer.add_head_count(2)
-    writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("gpt-2")
-    writer.add_token_list(VOCABULARY)
-    writer.add_token_merges(["a b"])
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 1)
-    for tensor, values in tiny_tensors().items():
-        writer.add_tensor(names.get_name(tensor, try_suffixes=[".weight"]), values)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return {path.name: path.read_bytes() for path in sorted(folder.glob(name.removesuffix(".gguf") + "*"))}
-
-
-class User:
-    """Someone with an empty cache and no token."""
-
-    def __init__(self, caravan, hub, home):
-        self.caravan, self.hub, self.home = caravan, hub, home
-        self.cache = home / "hub"
-        self.snapshot = self.cache / "models--org--repo" / "snapshots" / COMMIT
-        self.blobs = self.cache / "models--org--repo" / "blobs"
-        unset = ["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH"]
-        self.env = dict.fromkeys([*unset, "HF_HUB_OFFLINE"], "")
-        self.env |= {"HF_HOME": str(home), "HF_ENDPOINT": hub.url, "no_proxy": "127.0.0.1", "TERM": "xterm"}
-        self.python = {"cache_dir": self.cache, "endpoint": hub.url, "token": False}
-
-    def run(self, name=REPO, *flags, status=0, **env):
-        return self.caravan("run", name, *RUN, *flags, env=self.env | env, status=status)
-
-    def error(self, name=REPO, **env):
-        return self.run(name, status=1, **env).stderr
-
-    def tokenize(self, name=REPO):
-        return self.caravan.json("tokenize", name, stdin="ab", env=self.env)["ids"]
-
-    def start(self):
-        command, env = [self.caravan.binary, "run", REPO, *RUN], self.caravan.environment | self.env
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
-        return subprocess.Popen(command, env=env, text=True, **pipes)
-
-    def wait_for_a_tenth(self):
-        tenth, deadline = len(self.hub.files[WEIGHTS]) // 10, time.monotonic() + 30
-        while not (self.partial().exists() and self.partial().stat().st_size == tenth):
-            assert time.monotonic() < deadline
-            time.sleep(0.01)
-        return tenth
-
-    def partial(self):
-        return self.blobs / (blob_name(WEIGHTS, self.hub.files[WEIGHTS]) + ".caravan.incomplete")
-
-    def has_weights(self):
-        return (self.snapshot / WEIGHTS).exists() and (self.snapshot / WEIGHTS).read_bytes() == self.hub.files[WEIGHTS]
-
-
-@pytest.fixture
-def hub(monkeypatch):
-    # Keeps huggingface_hub on loopback, whatever the environment says.
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    hub = MockHub(folder_files())
-    yield hub
-    hub.close()
-
-
-@pytest.fixture
-def user(caravan, hub, tmp_path):
-    return User(caravan, hub, tmp_path / "my modèls")
 
 
 def test_fetches_only_what_is_needed_and_huggingface_hub_finds_it(user, hub):
@@ -208,15 +84,41 @@ def test_fetches_the_shards_that_the_index_names(user, hub):
     assert hub.fetched() == sorted({*SUPPORT, *shard_of.values(), f"{WEIGHTS}.index.json"})
 
 
+def as_pytorch():
+    saved = io.BytesIO()
+    torch.save({name: torch.from_numpy(values) for name, values in tiny_tensors().items()}, saved)
+    return saved.getvalue()
+
+
+def test_fetches_pytorch_files_only_where_there_are_no_safetensors(user, hub):
+    hub.files |= {"pytorch_model.bin": as_pytorch(), "training_args.bin": b"no", "tokenizer.model": b"no"}
+    answer = user.run().stdout
+    assert hub.fetched() == sorted([*SUPPORT, WEIGHTS])
+    del hub.files[WEIGHTS]
+    hub.requests.clear()
+    assert user.run("org/older").stdout == answer
+    assert hub.fetched() == sorted([*SUPPORT, "pytorch_model.bin"])
+
+
+def test_a_second_form_of_the_weights_is_not_fetched(user, hub):
+    hub.files["pytorch_model.bin"] = as_pytorch()
+    snapshot_download(REPO, ignore_patterns=["*.safetensors"], **user.python)
+    hub.requests.clear()
+    user.run()
+    assert not user.json("pull", REPO)["fetched"]
+    assert hub.fetched() == []
+
+
 def test_fetches_the_one_gguf_or_split_set_of_a_type(user, hub, tmp_path):
     parts = {f"big one/{n}": data for n, data in gguf_files(tmp_path, "m-F32.gguf", split_max_tensors=4).items()}
     assert len(parts) == 3
     hub.files = gguf_files(tmp_path, "m-Q4_K_M.gguf") | parts | {"m-Q8_0.gguf": b"not asked for"}
+    hub.files["mmproj-m-Q4_K_M.gguf"] = b"a vision encoder"
     assert user.tokenize() == [256]
     answer = user.run().stdout
-    assert hub.fetched() == ["m-Q4_K_M.gguf"]
+    assert set(hub.fetched()) == {"m-Q4_K_M.gguf"}
     assert user.run(f"{REPO}:f32").stdout == answer
-    assert hub.fetched() == [*parts, "m-Q4_K_M.gguf"]
+    assert set(hub.fetched()) == {*parts, "m-Q4_K_M.gguf"}
     assert "one of F32, Q4_K_M, Q8_0" in user.error(f"{REPO}:Q6_K")
 
     hub.requests.clear()
@@ -252,10 +154,22 @@ def test_a_killed_download_resumes(user, hub, stop):
         tenth = user.wait_for_a_tenth()
         process.send_signal(stop)
     assert not (user.snapshot / WEIGHTS).exists()
+    assert user.listed() == [(REPO, "hub", "partial")]
+    assert user.scanned() == {COMMIT: SUPPORT}
     user.run()
+    assert user.listed() == [(REPO, "hub", "ready")]
     assert hub.store_offsets() == [0, tenth]
     assert user.has_weights()
     assert not user.partial().exists()
+
+
+def test_a_connection_that_keeps_failing_is_resumed_by_the_next_try(user, hub):
+    hub.faults = ["cut"]
+    hub.refused_part, hub.refusals = WEIGHTS, [None, *[(503, {"Retry-After": "0"})] * 3]
+    assert "The next try resumes" in user.refusal("pull", REPO)
+    user.call("pull", REPO)
+    assert hub.store_offsets() == [0, len(hub.files[WEIGHTS]) // 10]
+    assert user.has_weights()
 
 
 def test_a_damaged_partial_file_is_started_again(user, hub):
@@ -271,6 +185,7 @@ def test_wrong_content_never_appears(user, hub, fault, words):
     hub.faults = [fault]
     assert words in user.error()
     assert not (user.snapshot / WEIGHTS).exists()
+    assert not user.partial().exists()
     user.run()
     assert user.has_weights()
 
@@ -287,10 +202,26 @@ def test_two_at_once_download_once(user, hub):
     assert user.has_weights()
 
 
-def test_disk_space_is_checked_first(user, hub):
-    hub.listed_sizes["tokenizer.json"] = 200 << 40
-    assert "needs 200 TiB of disk space" in user.error()
-    assert hub.fetched() == []
+@pytest.mark.parametrize(("large", "fetched"), [("tokenizer.json", []), (WEIGHTS, SUPPORT)])
+def test_disk_space_is_checked_first(user, hub, large, fetched):
+    hub.listed_sizes[large] = 200 << 40
+    assert "needs 200 TiB of disk space" in user.refusal("pull", REPO)
+    assert hub.fetched() == fetched
+    hub.listed_sizes.clear()
+    user.call("pull", REPO)
+    assert user.has_weights()
+
+
+def test_a_disk_that_fills_keeps_what_arrived(user, hub):
+    room = len(hub.files[WEIGHTS]) // 3
+    with user.start(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))) as process:
+        message = process.stderr.read()
+    assert process.returncode == 1
+    assert f"cannot write {user.partial()}" in message
+    assert "The next try resumes" in message
+    user.call("pull", REPO)
+    assert hub.store_offsets() == [0, room]
+    assert user.has_weights()
 
 
 @pytest.mark.parametrize(
@@ -303,14 +234,32 @@ def test_disk_space_is_checked_first(user, hub):
         ("/api/", 200, {"Content-Type": "text/html"}, "sent a web page"),
         ("/resolve/", 401, {"X-Error-Code": "GatedRepo"}, "/org/repo, set HF_TOKEN"),
         (WEIGHTS, 403, {"X-Error-Code": "GatedRepo"}, "accept its licence"),
+        (WEIGHTS, 401, {}, "set HF_TOKEN"),
+        (WEIGHTS, 429, {"Retry-After": "900"}, "try again in 900 s"),
         (WEIGHTS, 404, {}, "cannot get model.safetensors of org/repo"),
     ],
 )
 def test_a_refusal_says_what_to_do_and_blocks_nothing(user, hub, part, status, headers, words):
     hub.refused_part, hub.refusals = part, [(status, headers)]
-    assert words in user.error()
+    assert words in user.refusal("pull", REPO)
+    assert not list(user.home.rglob("*.incomplete"))
+    assert user.listed() == []
     user.run()
     assert user.has_weights()
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "token"),
+    [(401, {"X-Error-Code": "GatedRepo"}, ""), (403, {"X-Error-Code": "GatedRepo"}, "hf_a"), (403, {}, "")],
+)
+def test_a_gated_model_names_its_licence_the_token_and_an_open_alias(user, hub, status, headers, token):
+    gated = "meta-llama/Llama-3.2-1B-Instruct"
+    hub.refused_part, hub.refusals = "/resolve/", [(status, headers)]
+    message = user.refusal("pull", gated, HF_TOKEN=token)
+    assert [
+        words for words in (f"{hub.url}/{gated}", "licence", "HF_TOKEN", "llama3.2:1b") if words not in message
+    ] == []
+    user.run(gated, HF_TOKEN="hf_granted")
 
 
 def test_a_gated_listing_has_no_hashes(user, hub):
@@ -328,8 +277,16 @@ def test_waits_for_a_busy_hub(user, hub, part):
     assert "The hub is busy" in user.run().stderr
 
 
-@pytest.mark.parametrize("in_file", [False, True])
-def test_the_token_goes_to_the_hub_alone(user, hub, in_file):
+def test_reads_every_page_of_a_listing(user, hub):
+    hub.files = {f"notes/{number}.md": b"" for number in range(30)} | hub.files
+    user.call("pull", REPO)
+    assert sum("/tree/" in request.path for request in hub.requests) == 13
+    assert user.has_weights()
+
+
+@pytest.mark.parametrize(("in_file", "store_host"), [(False, "localhost"), (True, "127.0.0.1")])
+def test_the_token_goes_to_the_hub_alone(user, hub, in_file, store_host):
+    hub.store_url = hub.store_url.replace("127.0.0.1", store_host)
     user.home.mkdir()
     (user.home / "token").write_bytes(b"hf_filed\r\n")
     user.run(HF_TOKEN="" if in_file else "hf_set")
@@ -338,12 +295,23 @@ def test_the_token_goes_to_the_hub_alone(user, hub, in_file):
 
 
 def test_names_cannot_climb_out_of_the_cache(user, hub, tmp_path):
+    honest = hub.files
     for name in ["../../../../../m-Q4_K_M.gguf", f"{tmp_path}/m-Q4_K_M.gguf"]:
         hub.files = {name: b"GGUF"}
         assert "outside the cache" in user.error()
     hub.commit = "../../.."
     assert "names the commit" in user.error()
     assert (hub.fetched(), list(tmp_path.iterdir())) == ([], [])
+
+    shard = "../../../../../out.safetensors"
+    index = json.dumps({"weight_map": {"model.norm.weight": shard}}).encode()
+    hub.files = {name: honest[name] for name in SUPPORT} | {f"{WEIGHTS}.index.json": index, shard: b"x"}
+    hub.commit = "a" * 40
+    assert "outside the cache" in user.refusal("pull", REPO)
+    assert list(tmp_path.iterdir()) == [user.home]
+    hub.files, hub.commit = honest, COMMIT
+    user.run()
+    assert user.has_weights()
 
 
 def test_offline_and_without_a_network(user, hub):
@@ -353,6 +321,7 @@ def test_offline_and_without_a_network(user, hub):
         hf_hub_download(REPO, name, **user.python)
     hub.close()
     assert "Using the cached files" in user.run().stderr
+    assert "could not be checked" in user.call("pull", REPO, HF_HUB_OFFLINE="1").stderr
     assert "cannot reach 127.0.0.1" in user.error("org/other")
 
 

@@ -16,14 +16,16 @@ Listing listing(const std::vector<std::string>& paths) {
   return files;
 }
 
-TEST(HubName, IsNotConfusedWithAPath) {
-  for (const char* name : {"org/repo", "Org-1/Llama-3.2_1B", "org/repo-GGUF:q4_k_m", "org/repo.gguf:F16"}) {
-    EXPECT_TRUE(is_hub_name(name)) << name;
-  }
-  for (const char* name : {"", "repo", "/org/repo", "./repo", "../repo", "org/..", "org/", "a/b/c", "org/repo:",
-                           "a--b/c", "models/llama.gguf", "my models/x", "llama3.2:1b", "https://huggingface.co/a/b"}) {
-    EXPECT_FALSE(is_hub_name(name)) << name;
-  }
+Paths select_gguf(const HubName& name, const Listing& files) { return select_weights(Form::gguf, name, files, {}); }
+
+// All that would be fetched, for a repository with no index.
+Paths needed(const std::string& type, const Paths& paths) {
+  const HubName name{"o/r", type};
+  const Listing files = listing(paths);
+  const Form form = choose_form(name, files, {});
+  Paths chosen = select_weights(form, name, files, {});
+  for (std::string& path : select_support(form, name, files)) chosen.push_back(std::move(path));
+  return chosen;
 }
 
 TEST(SelectGguf, MatchesAWholeWordInEitherCase) {
@@ -53,11 +55,40 @@ TEST(SelectGguf, NeverGuessesBetweenModels) {
   EXPECT_ERROR(select_gguf({"o/r", "Q8_0"}, listing({"model.safetensors"})), "--quantize");
 }
 
-TEST(MeansGguf, PrefersSafetensorsUnlessATypeIsNamed) {
-  const Listing both = listing({"model.safetensors", "m-Q4_K_M.gguf"});
-  EXPECT_FALSE(means_gguf({"o/r", ""}, both));
-  EXPECT_TRUE(means_gguf({"o/r", "Q4_K_M"}, both));
-  EXPECT_TRUE(means_gguf({"o/r", ""}, listing({"config.json", "m-Q4_K_M.gguf"})));
+TEST(Selection, TakesOneFormOfTheWeights) {
+  Paths files = {"config.json",         "params.json",         "tokenizer.model",   "m-Q4_K_M.gguf",
+                 "consolidated.01.pth", "consolidated.00.pth", "pytorch_model.bin", "model.safetensors"};
+  EXPECT_THAT(needed("Q4_K_M", files), ElementsAre("m-Q4_K_M.gguf"));
+  EXPECT_THAT(needed("", files), ElementsAre("model.safetensors", "config.json", "tokenizer.model"));
+  files.pop_back();
+  EXPECT_THAT(needed("", files), ElementsAre("pytorch_model.bin", "config.json", "tokenizer.model"));
+  files.pop_back();
+  EXPECT_THAT(needed("", files),
+              ElementsAre("consolidated.00.pth", "consolidated.01.pth", "params.json", "tokenizer.model"));
+  files.resize(4);
+  EXPECT_THAT(needed("", files), ElementsAre("m-Q4_K_M.gguf"));
+}
+
+TEST(Selection, TakesOneFormOfTheTokenizer) {
+  Paths files = {"model.safetensors", "vocab.json", "merges.txt", "tokenizer.model", "tokenizer.json"};
+  EXPECT_THAT(needed("", files), ElementsAre("model.safetensors", "tokenizer.json"));
+  files.pop_back();
+  EXPECT_THAT(needed("", files), ElementsAre("model.safetensors", "tokenizer.model"));
+  files.pop_back();
+  EXPECT_THAT(needed("", files), ElementsAre("model.safetensors", "vocab.json", "merges.txt"));
+}
+
+TEST(Selection, TakesACheckpointWithTheTokenizerBesideIt) {
+  const Paths files = {"stories15M.bin", "stories15M.pt", "tokenizer.bin", "small/stories260K.bin", "small/tok512.bin"};
+  EXPECT_THAT(needed("stories15m", files), ElementsAre("stories15M.bin", "tokenizer.bin"));
+  EXPECT_THAT(needed("stories260K", files), ElementsAre("small/stories260K.bin", "small/tok512.bin"));
+  EXPECT_ERROR(needed("", files), "checkpoints: stories260K, stories15M");
+}
+
+TEST(Selection, NamesWhatCannotRun) {
+  EXPECT_ERROR(needed("", {"config.json", "llama-2-7b.ggmlv3.q4_0.bin"}), "old GGML files");
+  EXPECT_ERROR(needed("", {"adapter_config.json", "adapter_model.bin"}), "a LoRA adapter");
+  EXPECT_ERROR(needed("", {"config.json", "weights.npz"}), "MLX");
 }
 
 TEST(ProgressLine, GivesRateAndTimeLeftWithinTheWidth) {
