@@ -107,9 +107,7 @@ class Header {
 class Copier {
  public:
   Copier(const TensorSource& source, const DraftFile& file, uint64_t data_start, const WriteProgress& progress)
-      : source_(source), file_(file), progress_(progress), tensor_(source.tensors().begin()), offset_(data_start) {
-    for (const auto& [name, info] : source.tensors()) total_ += info.bytes();
-  }
+      : source_(source), file_(file), progress_(progress), tensor_(source.tensors().begin()), offset_(data_start) {}
 
   void run(int threads) {
     std::vector<std::thread> helpers;
@@ -151,8 +149,7 @@ class Copier {
   std::optional<Chunk> next(size_t finished_bytes) {
     const std::scoped_lock lock(mutex_);
     if (failure_) return std::nullopt;
-    done_ += finished_bytes;
-    if (progress_ && finished_bytes > 0) progress_(done_, total_);
+    if (progress_ && finished_bytes > 0) progress_(finished_bytes);
     for (; tensor_ != source_.tensors().end(); ++tensor_, row_ = 0, offset_ = aligned(offset_)) {
       const TensorInfo& info = tensor_->second;
       const size_t stride = row_bytes(info.type, info.columns());
@@ -169,13 +166,11 @@ class Copier {
   const TensorSource& source_;
   const DraftFile& file_;
   const WriteProgress& progress_;
-  uint64_t total_ = 0;
 
   std::mutex mutex_;  // guards what follows
   TensorTable::const_iterator tensor_;
   int64_t row_ = 0;
   uint64_t offset_;
-  uint64_t done_ = 0;
   std::exception_ptr failure_;
 };
 

@@ -9,8 +9,8 @@
 
 namespace caravan {
 
-// Told the bytes of tensors written so far, and their total, by one thread at a time.
-using WriteProgress = std::function<void(uint64_t done, uint64_t total)>;
+// Told how many more bytes of tensors have been written, by one thread at a time.
+using WriteProgress = std::function<void(uint64_t bytes)>;
 
 // Writes a GGUF file of version 3, whole or not at all, and returns its size. Each thread holds about a megabyte of
 // rows at a time, and the bytes do not depend on how many there are. Replaces only a GGUF file that is not being read.

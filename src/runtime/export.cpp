@@ -1,9 +1,67 @@
 #include "runtime/export.h"
 
-#include "base/error.h"
+#include <algorithm>
+
+#include "base/log.h"
+#include "formats/gguf_writer.h"
+#include "hub/progress.h"
+#include "model/converted.h"
+#include "model/to_gguf.h"
 
 namespace caravan {
+namespace {
 
-uint64_t export_gguf(ModelFiles&, Mix, const Path&, int, const Metadata&) { fail("Exporting is not built yet."); }
+constexpr int64_t kQuantizationVersion = 2;
+
+Metadata keys_of(const ModelFiles& files, const ModelSpec& spec) {
+  if (files.is_gguf()) {
+    Metadata keys = read_gguf_metadata(files.weight_files().front());
+    // These describe the input's bytes, not the model.
+    std::erase_if(keys.values, [](const auto& entry) {
+      return entry.first.starts_with("split.") || entry.first.starts_with("quantize.") ||
+             entry.first.starts_with("caravan.");
+    });
+    return keys;
+  }
+  Metadata keys = gguf_keys(spec);
+  keys.values.merge(files.text_keys().values);
+  if (keys.values.emplace("tokenizer.ggml.model", std::string("none")).second) {
+    log_info("{} has no tokenizer, so the GGUF file will take token ids but not text.", files.name());
+  }
+  return keys;
+}
+
+void warn_of_requantizing(const TensorTable& stored, const TensorTable& wanted) {
+  const auto changed = std::ranges::find_if(stored, [&](const auto& tensor) {
+    const WeightType type = wanted.at(tensor.first).type;
+    return is_quantized(tensor.second.type) && is_quantized(type) && type != tensor.second.type;
+  });
+  if (changed == stored.end()) return;
+  log_info(
+      "The weights are already quantized, and quantizing them again loses quality. If you can, start from the "
+      "16-bit model.");
+}
+
+}  // namespace
+
+uint64_t export_gguf(ModelFiles& files, Mix mix, const Path& path, int threads, const Metadata& extra_keys) {
+  auto [spec, source] = files.open();
+  Metadata keys = keys_of(files, spec);
+  keys.values["general.file_type"] = int64_t{file_type_of(mix)};
+  keys.values["general.quantization_version"] = kQuantizationVersion;
+  for (const auto& [key, value] : extra_keys.values) keys.values[key] = value;
+
+  if (!files.is_gguf()) source = with_rope_tensors(std::move(source), spec);
+  TensorTable wanted = in_mix(spec, source->tensors(), mix);
+  warn_of_requantizing(source->tensors(), wanted);
+  uint64_t total_bytes = 0;
+  for (const auto& [name, info] : wanted) total_bytes += info.bytes();
+  source = converted(std::move(source), std::move(wanted), Checked::all);
+
+  Progress progress(total_bytes);
+  uint64_t done_bytes = 0;
+  return write_gguf(path, keys, *source, threads,
+                    [&](uint64_t bytes) { progress.received(bytes, done_bytes += bytes); });
+}
 
 }  // namespace caravan
