@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "model/importance.h"
 #include "quant/decode.h"
 #include "quant/encode.h"
 
@@ -28,7 +29,10 @@ void check(const std::string& name, WeightType type, std::span<const float> valu
 class ConvertedSource final : public TensorSource {
  public:
   ConvertedSource(std::unique_ptr<TensorSource> source, TensorTable wanted, Checked checked)
-      : source_(std::move(source)), tensors_(std::move(wanted)), checked_(checked) {}
+      : source_(std::move(source)),
+        tensors_(std::move(wanted)),
+        checked_(checked),
+        importance_(*source_, kValuesAtOnce) {}
 
   const TensorTable& tensors() const override { return tensors_; }
 
@@ -40,36 +44,41 @@ class ConvertedSource final : public TensorSource {
     const auto rows = static_cast<int64_t>(out.size() / to_bytes);
     if (from.type == to) {
       source_->read_rows(name, first_row, out);
-      if (checked_ == Checked::all) convert(name, to, out.data(), rows * from.columns(), WeightType::f32, nullptr);
+      if (checked_ == Checked::all) convert(name, to, out.data(), rows * from.columns(), WeightType::f32, nullptr, {});
       return;
     }
 
+    const bool is_searched = is_quantized(to) && to != WeightType::q8_0;
+    const std::span<const float> importance = is_searched ? importance_.of(name) : std::span<const float>();
     const size_t from_bytes = row_bytes(from.type, from.columns());
     const int64_t rows_at_once = std::clamp<int64_t>(static_cast<int64_t>(kReadBytes / from_bytes), 1, rows);
     const auto original = std::make_unique_for_overwrite<std::byte[]>(rows_at_once * from_bytes);
     for (int64_t row = 0; row < rows; row += rows_at_once) {
       const int64_t count = std::min(rows_at_once, rows - row);
       source_->read_rows(name, first_row + row, {original.get(), count * from_bytes});
-      convert(name, from.type, original.get(), count * from.columns(), to, &out[row * to_bytes]);
+      convert(name, from.type, original.get(), count * from.columns(), to, &out[row * to_bytes], importance);
     }
   }
 
  private:
   // With no `out`, only checks.
   static void convert(const std::string& name, WeightType from, const std::byte* blocks, int64_t count, WeightType to,
-                      std::byte* out) {
+                      std::byte* out, std::span<const float> importance) {
     alignas(64) float buffer[kValuesAtOnce];
     for (int64_t first = 0; first < count; first += kValuesAtOnce) {
       const std::span<float> values(buffer, std::min(kValuesAtOnce, count - first));
       decode(from, blocks + row_bytes(from, first), values);
       check(name, to, values);
-      if (out != nullptr) encode(to, values, out + row_bytes(to, first));
+      if (out == nullptr) continue;
+      const float* weights = importance.empty() ? nullptr : &importance[first % (importance.size() - kValuesAtOnce)];
+      encode(to, values, out + row_bytes(to, first), weights);
     }
   }
 
   std::unique_ptr<TensorSource> source_;
   TensorTable tensors_;
   Checked checked_;
+  ColumnImportance importance_;
 };
 
 }  // namespace

@@ -7,7 +7,8 @@ namespace caravan::quant {
 // The conversions that set the pace of quantizing, built once for each instruction set. All give the same bits.
 // A count is of values, and is a whole number of blocks.
 struct Coders {
-  using Encoder = void (*)(const float* values, size_t count, std::byte* blocks);
+  // `importance` may be null, and only the encoders that search heed it.
+  using Encoder = void (*)(const float* values, const float* importance, size_t count, std::byte* blocks);
   using Decoder = void (*)(const std::byte* blocks, size_t count, float* values);
 
   bool (*all_below)(const float* values, size_t count, float magnitude);  // false for a NaN

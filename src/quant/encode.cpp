@@ -14,10 +14,10 @@ bool can_hold(WeightType type, std::span<const float> values) {
   return quant::coders().all_below(values.data(), values.size(), limit);
 }
 
-void encode(WeightType type, std::span<const float> values, std::byte* blocks) {
+void encode(WeightType type, std::span<const float> values, std::byte* blocks, const float* importance) {
   using enum WeightType;
   const quant::Coders& coders = quant::coders();
-  const auto with = [&](quant::Coders::Encoder encoder) { encoder(values.data(), values.size(), blocks); };
+  const auto with = [&](quant::Coders::Encoder encoder) { encoder(values.data(), importance, values.size(), blocks); };
   switch (type) {
     case f32: std::ranges::copy(std::as_bytes(values), blocks); return;
     case f16: return with(coders.to_f16);

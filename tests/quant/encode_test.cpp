@@ -25,15 +25,15 @@ constexpr Encoding kEncodings[] = {
     {q6_k, &Coders::to_q6_k, 32},
 };
 
-std::vector<std::byte> encoded(WeightType type, std::span<const float> values) {
+std::vector<std::byte> encoded(WeightType type, std::span<const float> values, const float* importance = nullptr) {
   std::vector<std::byte> bytes(row_bytes(type, std::ssize(values)));
-  encode(type, values, bytes.data());
+  encode(type, values, bytes.data(), importance);
   return bytes;
 }
 
-std::vector<float> round_trip(WeightType type, const std::vector<float>& values) {
+std::vector<float> round_trip(WeightType type, const std::vector<float>& values, const float* importance = nullptr) {
   std::vector<float> decoded(values.size());
-  decode(type, encoded(type, values).data(), decoded);
+  decode(type, encoded(type, values, importance).data(), decoded);
   return decoded;
 }
 
@@ -55,6 +55,29 @@ std::vector<float> awkward_floats(uint32_t seed, size_t count) {
   return values;
 }
 
+// About one value in 32 matters far more than the rest.
+std::vector<float> sparse_importance(uint32_t seed, size_t count) {
+  std::mt19937 random(seed);
+  std::vector<float> importance(count);
+  for (float& weight : importance) weight = random() % 32 == 0 ? 1000 : 1;
+  return importance;
+}
+
+TEST(Encode, ImportantValuesComeCloser) {
+  std::mt19937 random(1);
+  const std::vector<float> values = random_floats(random, 65536);
+  const std::vector<float> importance = sparse_importance(2, values.size());
+  for (const WeightType type : {q4_0, q5_0, q5_1, q4_k, q5_k, q6_k}) {
+    const auto error = [&](const std::vector<float>& decoded) {
+      double sum = 0;
+      for (size_t i = 0; i < values.size(); ++i) sum += importance[i] * std::pow(values[i] - decoded[i], 2);
+      return sum;
+    };
+    EXPECT_LT(error(round_trip(type, values, importance.data())), 0.6 * error(round_trip(type, values)))
+        << type_info(type).name;
+  }
+}
+
 TEST(Encode, ErrorIsBelowThatOfPlainRounding) {
   std::mt19937 random(1);
   for (const auto& [type, encoder, steps] : kEncodings) {
@@ -69,24 +92,27 @@ TEST(Encode, ErrorIsBelowThatOfPlainRounding) {
   }
 }
 
-RC_GTEST_PROP(Encode, AwkwardBlocksStayWithinTwoSteps, (uint32_t seed)) {
+RC_GTEST_PROP(Encode, AwkwardBlocksStayWithinAFewSteps, (uint32_t seed)) {
   const std::vector<float> values = awkward_floats(seed, 256);
   for (const auto& [type, encoder, steps] : kEncodings) {
     // The constant is what the smallest half-precision unit can miss.
-    RC_ASSERT(largest_difference(round_trip(type, values), values) <= 2 * largest_magnitude(values) / steps + 4e-6F);
+    const float bound = 2 * largest_magnitude(values) / steps + 4e-6F;
+    RC_ASSERT(largest_difference(round_trip(type, values), values) <= bound);
+    RC_ASSERT(largest_difference(round_trip(type, values, sparse_importance(seed, 256).data()), values) <= 2 * bound);
   }
 }
 
 RC_GTEST_PROP(Encode, BytesDependOnNeitherInstructionSetNorNeighbours, (uint32_t seed)) {
   const std::vector<float> values = awkward_floats(seed, size_t{256} * (1 + seed % 11));
+  const std::vector<float> importance = sparse_importance(seed, values.size());
   for (const auto& [type, encoder, steps] : kEncodings) {
     const TypeInfo& info = type_info(type);
     std::vector<std::byte> singly(row_bytes(type, std::ssize(values)));
     for (size_t block = 0; block * info.block_values < values.size(); ++block) {
-      (quant::baseline_kernels.*encoder)(&values[block * info.block_values], info.block_values,
-                                         &singly[block * info.block_bytes]);
+      (quant::baseline_kernels.*encoder)(&values[block * info.block_values], &importance[block * info.block_values],
+                                         info.block_values, &singly[block * info.block_bytes]);
     }
-    RC_ASSERT(singly == encoded(type, values));
+    RC_ASSERT(singly == encoded(type, values, importance.data()));
   }
 }
 
@@ -108,7 +134,7 @@ TEST(Encode, VectorsOfHalvesMatchSingleOnes) {
         ASSERT_EQ(std::bit_cast<uint32_t>(values[i]), std::bit_cast<uint32_t>(widen(i)));
         values[i] = std::bit_cast<float>(std::bit_cast<uint32_t>(values[i]) ^ uint32_t(random() % 32) << 11);
       }
-      encoder(values.data(), values.size(), bytes);
+      encoder(values.data(), nullptr, values.size(), bytes);
       for (size_t i = 0; i < halves.size(); ++i) ASSERT_EQ(halves[i], narrow(values[i]));
     };
     check(coders->from_f16, coders->to_f16, f16_to_float, float_to_f16);

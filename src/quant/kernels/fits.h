@@ -40,7 +40,7 @@ struct Best {
 template <int kCount, int kLow, int kHigh, bool kHasBase>
 class Group {
  public:
-  void take(const Floats* values) {
+  void take(const Floats* values, const Floats* importance) {
     x_ = values;
     Floats low = values[0];
     Floats high = values[0];
@@ -56,7 +56,7 @@ class Group {
     Floats total{};
     Floats moment{};
     for (int i = 0; i < kCount; ++i) {
-      weights_[i] = 1 + emphasis * (values[i] * values[i]);
+      weights_[i] = importance[i] * (1 + emphasis * (values[i] * values[i]));
       total += weights_[i];
       moment += weights_[i] * values[i];
     }
@@ -126,8 +126,8 @@ class Group {
       const Floats mean_quant = q / total_weight_;
       const Floats covariance = qx - q * mean_;
       const Floats variance = qq - q * mean_quant;
-      // Quants that are not all equal have a variance of a half at least; less is rounding.
-      const Floats scale = variance > 0.25F ? most(ratio(covariance, variance), Floats{}) : Floats{};
+      // Equal quants leave a variance that is only rounding.
+      const Floats scale = variance > qq * 1e-5F ? most(ratio(covariance, variance), Floats{}) : Floats{};
       const Floats base = mean_ - scale * mean_quant;
       const Ints is_allowed = base <= (base_may_be_positive ? __builtin_inff() : 0);
       explained = is_allowed ? scale * covariance : explained - total_weight_ * mean_ * mean_;

@@ -6,14 +6,14 @@
 namespace caravan::quant {
 namespace {
 
-// Each type below encodes one block in each lane: x[i] holds value i of them all.
+// Each type below encodes one block in each lane: x[i] holds value i of them all, and importance[i] its importance.
 
 struct Q8 {
   static constexpr int kValues = 32;
   static constexpr int kBytes = 34;
 
   // No search: the rounding of activations already outweighs this type's.
-  static void encode(const Floats* x, BlockWriter<kBytes> out) {
+  static void encode(const Floats* x, const Floats* /*importance*/, BlockWriter<kBytes> out) {
     Floats largest{};
     for (int i = 0; i < kValues; ++i) largest = most(largest, magnitude(x[i]));
     const Floats scale = as_stored(largest / 127);
@@ -30,9 +30,9 @@ struct Simple {
   static constexpr int kBytes = (kHasBase ? 4 : 2) + 4 * kBits;
   static constexpr int kLow = kHasBase ? 0 : -(1 << (kBits - 1));
 
-  static void encode(const Floats* x, BlockWriter<kBytes> out) {
+  static void encode(const Floats* x, const Floats* importance, BlockWriter<kBytes> out) {
     Group<kValues, kLow, kLow + (1 << kBits) - 1, kHasBase> group;
-    group.take(x);
+    group.take(x, importance);
     const Grid ideal = group.search();
     const Grid grid{as_stored(ideal.scale), as_stored(ideal.base)};
     Words quants[kValues];
@@ -63,12 +63,12 @@ struct WithMinimums {
   static constexpr int kHigh = (1 << kBits) - 1;
   static constexpr float kEitherSide[] = {-0.5F, 0.5F};
 
-  static void encode(const Floats* x, BlockWriter<kBytes> out) {
+  static void encode(const Floats* x, const Floats* importance, BlockWriter<kBytes> out) {
     Group<32, 0, kHigh, true> groups[8];
     Grid ideal[8];
     Grid largest;
     for (ptrdiff_t g = 0; g < 8; ++g) {
-      groups[g].take(x + 32 * g);
+      groups[g].take(x + 32 * g, importance + 32 * g);
       ideal[g] = groups[g].search(false);
       largest = {most(largest.scale, ideal[g].scale), most(largest.base, -ideal[g].base)};
     }
@@ -120,11 +120,11 @@ struct Q6 {
   static constexpr int kValues = 256;
   static constexpr int kBytes = 210;
 
-  static void encode(const Floats* x, BlockWriter<kBytes> out) {
+  static void encode(const Floats* x, const Floats* importance, BlockWriter<kBytes> out) {
     Group<16, -32, 31, false> groups[16];
     Floats extreme{};
     for (ptrdiff_t g = 0; g < 16; ++g) {
-      groups[g].take(x + 16 * g);
+      groups[g].take(x + 16 * g, importance + 16 * g);
       extreme = magnitude(groups[g].extreme()) > magnitude(extreme) ? groups[g].extreme() : extreme;
     }
     // Stopping short of 128 leaves the widest group larger scales to try.
@@ -159,50 +159,65 @@ struct Q6 {
   }
 };
 
-// Calls convert(from, to) on kLanes blocks at a time. The last few are padded with zeros.
-template <size_t kFromBytes, size_t kToBytes, class Convert>
-void by_lanes(const void* from, size_t blocks, void* to, const Convert& convert) {
-  const auto* source = static_cast<const std::byte*>(from);
-  auto* target = static_cast<std::byte*>(to);
-  for (; blocks >= kLanes; blocks -= kLanes, source += kLanes * kFromBytes, target += kLanes * kToBytes) {
-    convert(source, target);
+template <class Type>
+[[gnu::flatten, gnu::noinline]] void encode_lanes(const float* values, const float* importance, std::byte* blocks) {
+  Floats x[Type::kValues];
+  Floats weights[Type::kValues];
+  transpose<Type::kValues>(values, x);
+  if (importance != nullptr) {
+    transpose<Type::kValues>(importance, weights);
+  } else {
+    for (Floats& weight : weights) weight = every(1);
   }
-  if (blocks == 0) return;
-  alignas(Floats) std::byte padded[kLanes * kFromBytes] = {};
-  alignas(Floats) std::byte converted[kLanes * kToBytes];
-  __builtin_memcpy(padded, source, blocks * kFromBytes);
-  convert(padded, converted);
-  __builtin_memcpy(target, converted, blocks * kToBytes);
+  Type::encode(x, weights, BlockWriter<Type::kBytes>(blocks));
 }
 
 template <class Type>
-void encode_blocks(const float* values, size_t count, std::byte* blocks) {
-  const auto convert = [](const std::byte* from, std::byte* to) __attribute__((flatten, noinline)) {
-    Floats x[Type::kValues];
-    transpose<Type::kValues>(reinterpret_cast<const float*>(from), x);
-    Type::encode(x, BlockWriter<Type::kBytes>(to));
+void encode_blocks(const float* values, const float* importance, size_t count, std::byte* blocks) {
+  constexpr size_t kValues = size_t{kLanes} * Type::kValues;
+  constexpr size_t kBytes = size_t{kLanes} * Type::kBytes;
+  size_t done = 0;
+  for (; done + kValues <= count; done += kValues, blocks += kBytes) {
+    encode_lanes<Type>(values + done, importance == nullptr ? nullptr : importance + done, blocks);
+  }
+  if (done == count) return;
+  float last_values[kValues];
+  float last_importance[kValues];
+  std::byte last_blocks[kBytes];
+  for (size_t i = 0; i < kValues; ++i) {
+    last_values[i] = done + i < count ? values[done + i] : 0;
+    last_importance[i] = done + i < count && importance != nullptr ? importance[done + i] : 1;
+  }
+  encode_lanes<Type>(last_values, last_importance, last_blocks);
+  __builtin_memcpy(blocks, last_blocks, (count - done) / Type::kValues * Type::kBytes);
+}
+
+// Makes `count` values of one type from those of another, a vector at a time.
+template <class From, class To, class Convert>
+void convert_each(const void* from, size_t count, void* to, const Convert& convert) {
+  constexpr size_t kFromBytes = sizeof(From) / kLanes;
+  constexpr size_t kToBytes = sizeof(To) / kLanes;
+  const auto convert_some = [&](size_t first, size_t lanes) __attribute__((always_inline)) {
+    From source{};
+    __builtin_memcpy(&source, static_cast<const std::byte*>(from) + first * kFromBytes, lanes * kFromBytes);
+    const To target = convert(source);
+    __builtin_memcpy(static_cast<std::byte*>(to) + first * kToBytes, &target, lanes * kToBytes);
   };
-  by_lanes<Type::kValues * sizeof(float), Type::kBytes>(values, count / Type::kValues, blocks, convert);
+  size_t done = 0;
+  for (; done + kLanes <= count; done += kLanes) convert_some(done, kLanes);
+  if (done < count) convert_some(done, count % kLanes);
 }
 
 template <Words (*kNarrow)(Floats)>
-void encode_halves(const float* values, size_t count, std::byte* halves) {
-  by_lanes<4, 2>(values, count, halves, [](const std::byte* from, std::byte* to) {
-    Floats wide;
-    __builtin_memcpy(&wide, from, sizeof wide);
-    const Halves narrow = __builtin_convertvector(kNarrow(wide), Halves);
-    __builtin_memcpy(to, &narrow, sizeof narrow);
-  });
+void encode_halves(const float* values, const float* /*importance*/, size_t count, std::byte* halves) {
+  convert_each<Floats, Halves>(values, count, halves,
+                               [](Floats wide) { return __builtin_convertvector(kNarrow(wide), Halves); });
 }
 
 template <Floats (*kWiden)(Words)>
 void decode_halves(const std::byte* halves, size_t count, float* values) {
-  by_lanes<2, 4>(halves, count, values, [](const std::byte* from, std::byte* to) {
-    Halves narrow;
-    __builtin_memcpy(&narrow, from, sizeof narrow);
-    const Floats wide = kWiden(__builtin_convertvector(narrow, Words));
-    __builtin_memcpy(to, &wide, sizeof wide);
-  });
+  convert_each<Halves, Floats>(halves, count, values,
+                               [](Halves narrow) { return kWiden(__builtin_convertvector(narrow, Words)); });
 }
 
 Floats widen_bf16(Words halves) { return from_bits(halves << 16); }
