@@ -27,6 +27,7 @@ void pull_command(const CommonArguments& common) {
   ModelFiles files(locate_newest(common.model));
   const bool fits = check_fit(files, common.load);
   const bool was_missing = files.missing_bytes() > 0;
+  if (was_missing) files.tokenizer();  // a fault in it should cost no download
   files.download();
 
   if (!common.json) {

@@ -67,6 +67,12 @@ std::vector<Path> files_under(const Path& folder) {
   return files;
 }
 
+void remove_file(const Path& path) {
+  std::error_code error;
+  fs::remove(path, error);
+  if (error) fail("cannot delete {}: {}", path.string(), error.message());
+}
+
 RepoCache::RepoCache(const Path& cache, const std::string& repo) {
   const size_t slash = repo.find('/');
   const std::string name = fmt::format("{}{}--{}", kFolderPrefix, repo.substr(0, slash), repo.substr(slash + 1));

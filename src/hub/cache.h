@@ -61,5 +61,7 @@ class RepoCache {
 
 // All that is not a folder at any depth under `folder`, broken links too. Never throws.
 std::vector<Path> files_under(const Path& folder);
+// Throws if it is there and stays.
+void remove_file(const Path& path);
 
 }  // namespace caravan

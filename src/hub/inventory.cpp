@@ -9,6 +9,7 @@
 #include "hub/hub.h"
 #include "hub/selection.h"
 #include "hub/settings.h"
+#include "hub/shared_store.h"
 
 namespace caravan {
 namespace {
@@ -91,12 +92,6 @@ std::optional<std::string> stem_meant(const HubName& name, const Holdings& holdi
   }
 }
 
-void remove_file(const Path& path) {
-  std::error_code error;
-  fs::remove(path, error);
-  if (error) fail("cannot delete {}: {}", path.string(), error.message());
-}
-
 }  // namespace
 
 std::vector<CachedModel> cached_models() {
@@ -165,7 +160,7 @@ uint64_t CacheRemoval::freed_bytes() const {
   };
   std::ranges::for_each(entries_, add);
   for (const std::string& hash : hashes_) {
-    add(cache_.blob(hash));
+    add(sole_shared_file(cache_.blob(hash)).value_or(cache_.blob(hash)));
     add(cache_.partial_blob(hash));
   }
   return bytes;
@@ -180,7 +175,7 @@ void CacheRemoval::carry_out() const {
   std::ranges::for_each(entries_, remove_file);
   for (const std::string& hash : hashes_) {
     const Descriptor lock = wait_for(hash);
-    remove_file(cache_.blob(hash));
+    remove_blob(cache_.blob(hash));
     remove_file(cache_.partial_blob(hash));
     cache_.drop_receipt(hash);
   }

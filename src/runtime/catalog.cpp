@@ -24,7 +24,7 @@ std::string obstacle_at(const Path& path) {
       find_layout({path})->outline();
     }
     return {};
-  } catch (const Error& error) {
+  } catch (const std::exception& error) {
     return error.what();
   }
 }

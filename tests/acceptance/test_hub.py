@@ -69,7 +69,8 @@ def test_tokenize_fetches_no_weights(user, hub):
 
 def test_a_tokenizer_that_cannot_load_costs_no_download(user, hub):
     del hub.files["tokenizer.json"]
-    assert "no tokenizer.json" in user.error()
+    assert "tokenizer.json" in user.error()
+    assert "tokenizer.json" in user.refusal("pull", REPO)
     assert WEIGHTS not in hub.fetched()
 
 

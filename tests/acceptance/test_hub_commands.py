@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import os
 
 import pexpect
 import pytest
 from hub_user import REPO, RUN, SUPPORT, TEMPLATE, WEIGHTS, gguf_files, tiny_tensors
 from huggingface_hub import hf_hub_download, snapshot_download
+from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 from mock_hub import COMMIT
 
 NEWER = "beef" * 10
@@ -194,6 +196,19 @@ def test_rm_keeps_other_types_and_the_blobs_that_they_share(user, hub, ggufs):
     assert user.json("rm", f"{REPO}:q8_0")["freed_bytes"] == 0
     assert user.scanned() == {COMMIT: ["m-Q5_K_M.gguf"]}
     user.run(f"{REPO}:Q5_K_M", HF_HUB_OFFLINE="1")
+
+
+def test_rm_frees_a_file_in_the_shared_store_with_its_last_repository(user, hub, ggufs):
+    size, stored = len(ggufs["m-Q4_K_M.gguf"]), user.cache / "blobs" / "ab" / ("ab" * 32)
+    for repo in (REPO, "org/twin"):
+        blob = os.path.realpath(hf_hub_download(repo, "m-Q4_K_M.gguf", **user.python))
+        assert publish_blob_to_shared_store(
+            blob_path=blob, xet_hash="ab" * 32, cache_dir=user.cache, expected_size=size
+        )
+    assert user.json("rm", "org/twin", "--yes")["freed_bytes"] == 0
+    user.run(HF_HUB_OFFLINE="1")
+    assert user.json("rm", REPO, "--yes")["freed_bytes"] == size
+    assert (stored.exists(), user.scanned()) == (False, {})
 
 
 def test_rm_deletes_a_stopped_download(user, hub):
