@@ -127,6 +127,7 @@ std::optional<uint64_t> kibibytes_in(const Path& path, std::string_view label) {
 LinuxLimits read_linux_limits(const Path& root) {
   LinuxLimits limits{.free_bytes = kibibytes_in(root / "proc/meminfo", "MemAvailable:"),
                      .mapped_bytes = kibibytes_in(root / "proc/self/status", "VmSize:")};
+  limits.available_bytes = limits.free_bytes;
   const Cgroups cgroups(root);
   for (const Path& folder : cgroups.folders("")) {
     const std::string cpu = read_if_present(folder / "cpu.max");  // "QUOTA PERIOD"
@@ -134,6 +135,7 @@ LinuxLimits read_linux_limits(const Path& root) {
     // Above memory.high a process is not killed, but is slowed to a crawl.
     auto limit = number_in(folder / "memory.max");
     lower(limit, number_in(folder / "memory.high"));
+    lower(limits.limit_bytes, limit);
     lower(limits.free_bytes, room_under(limit, folder / "memory.current", ""));
   }
   for (const Path& folder : cgroups.folders("cpu")) {
@@ -141,8 +143,9 @@ LinuxLimits read_linux_limits(const Path& root) {
           whole_cores(number_in(folder / "cpu.cfs_quota_us"), number_in(folder / "cpu.cfs_period_us")));
   }
   for (const Path& folder : cgroups.folders("memory")) {
-    lower(limits.free_bytes,
-          room_under(number_in(folder / "memory.limit_in_bytes"), folder / "memory.usage_in_bytes", "total_"));
+    const auto limit = number_in(folder / "memory.limit_in_bytes");
+    lower(limits.limit_bytes, limit);
+    lower(limits.free_bytes, room_under(limit, folder / "memory.usage_in_bytes", "total_"));
   }
   return limits;
 }

@@ -6,6 +6,10 @@
 
 #ifdef __APPLE__
 #include <mach/mach.h>
+#include <sys/sysctl.h>
+#endif
+#ifdef __GLIBC__
+#include <malloc.h>
 #endif
 
 #include <algorithm>
@@ -24,30 +28,35 @@ constexpr uint64_t kHeadroomDivisor = 16;
 
 using Topology = std::unique_ptr<hwloc_topology, decltype(&hwloc_topology_destroy)>;
 
-// Packages and cores only: the rest takes time to discover.
-Topology load_topology() {
+// Packages, cores and at most the caches: the rest takes time to discover.
+Topology load_topology(hwloc_type_filter_e caches) {
   hwloc_topology_t handle = nullptr;
   const bool created = hwloc_topology_init(&handle) == 0;
   Topology topology(created ? handle : nullptr, hwloc_topology_destroy);
   if (!topology) return topology;
+  // Cores outside the cgroup's set are counted, though not as allowed.
+  hwloc_topology_set_flags(handle, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
   // This component moves the thread to every core in turn.
   hwloc_topology_set_components(handle, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
   hwloc_topology_set_all_types_filter(handle, HWLOC_TYPE_FILTER_KEEP_NONE);
   hwloc_topology_set_type_filter(handle, HWLOC_OBJ_PACKAGE, HWLOC_TYPE_FILTER_KEEP_ALL);
   hwloc_topology_set_type_filter(handle, HWLOC_OBJ_CORE, HWLOC_TYPE_FILTER_KEEP_ALL);
+  hwloc_topology_set_cache_types_filter(handle, caches);
   if (hwloc_topology_load(handle) != 0) topology.reset();
   return topology;
 }
 
-// Physical cores on which the process may run. macOS has no affinity, so there every core counts.
-int allowed_cores(hwloc_topology_t topology) {
+// macOS has no affinity, so there every core is allowed.
+CoreCounts count_cores(hwloc_topology_t topology) {
   const std::unique_ptr<hwloc_bitmap_s, decltype(&hwloc_bitmap_free)> allowed(hwloc_bitmap_alloc(), hwloc_bitmap_free);
   if (hwloc_get_cpubind(topology, allowed.get(), HWLOC_CPUBIND_PROCESS) != 0) hwloc_bitmap_fill(allowed.get());
+  hwloc_bitmap_and(allowed.get(), allowed.get(), hwloc_topology_get_allowed_cpuset(topology));
   const int depth = hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE);
   int count = 0;
   hwloc_obj_t core = nullptr;
   while ((core = hwloc_get_next_obj_covering_cpuset_by_depth(topology, allowed.get(), depth, core)) != nullptr) ++count;
-  return count;
+  return {hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_PU),
+          static_cast<int>(hwloc_get_nbobjs_by_depth(topology, depth)), count};
 }
 
 const char* cpu_model(hwloc_topology_t topology) {
@@ -61,7 +70,7 @@ uint64_t installed_bytes() { return static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES
 
 #ifdef __APPLE__
 // macOS has no cgroups. As in Activity Monitor, all is free but applications' own, wired and compressed pages.
-LinuxLimits system_limits() {
+LinuxLimits system_limits(const Path& /*root*/) {
   vm_statistics64_data_t pages{};
   mach_msg_type_number_t count = HOST_VM_INFO64_COUNT;
   const auto info = reinterpret_cast<host_info64_t>(&pages);
@@ -71,34 +80,70 @@ LinuxLimits system_limits() {
       vm_kernel_page_size;
   return {.free_bytes = installed_bytes() - std::min(installed_bytes(), used)};
 }
+bool is_translated() {
+  int translated = 0;
+  size_t size = sizeof translated;
+  return sysctlbyname("sysctl.proc_translated", &translated, &size, nullptr, 0) == 0 && translated != 0;
+}
 constexpr uint64_t kMaxRssUnit = 1;
 #else
-LinuxLimits system_limits() { return read_linux_limits("/"); }
+LinuxLimits system_limits(const Path& root) { return read_linux_limits(root); }
+bool is_translated() { return false; }
 constexpr uint64_t kMaxRssUnit = 1024;
 #endif
 
-uint64_t memory_budget(const LinuxLimits& limits) {
-  uint64_t room = limits.free_bytes.value_or(installed_bytes());
+MemoryFigures memory_figures(const LinuxLimits& limits) {
+  MemoryFigures memory{.installed = installed_bytes()};
+  memory.free = limits.free_bytes.value_or(memory.installed);
+  memory.available = limits.available_bytes.value_or(memory.free);
+  if (limits.limit_bytes && *limits.limit_bytes < memory.installed) memory.cgroup_limit = limits.limit_bytes;
   rlimit address_space{};
   if (getrlimit(RLIMIT_AS, &address_space) == 0 && address_space.rlim_cur != RLIM_INFINITY) {
     const uint64_t limit = address_space.rlim_cur;
-    room = std::min(room, limit - std::min(limit, limits.mapped_bytes.value_or(0)));
+    memory.address_space_left = limit - std::min(limit, limits.mapped_bytes.value_or(0));
   }
-  return room - std::min(room, std::clamp(room / kHeadroomDivisor, kLeastHeadroom, kMostHeadroom));
+  return memory;
 }
 
 }  // namespace
 
-Machine probe_machine() {
-  Machine machine{.cpu_name = "unknown CPU", .usable_cores = static_cast<int>(std::thread::hardware_concurrency())};
-  if (const Topology topology = load_topology()) {
-    machine.usable_cores = allowed_cores(topology.get());
+Machine probe_machine(const Path& root) {
+  const int logical = static_cast<int>(std::thread::hardware_concurrency());
+  Machine machine{.cpu_name = "unknown CPU", .cores = {logical, logical, logical}, .translated = is_translated()};
+  if (const Topology topology = load_topology(HWLOC_TYPE_FILTER_KEEP_NONE)) {
+    machine.cores = count_cores(topology.get());
     if (const char* name = cpu_model(topology.get())) machine.cpu_name = name;
   }
-  const LinuxLimits limits = system_limits();
-  machine.usable_cores = std::max(1, std::min(machine.usable_cores, limits.quota_cores.value_or(machine.usable_cores)));
-  machine.memory_budget = memory_budget(limits);
+  const LinuxLimits limits = system_limits(root);
+  machine.cores.quota = limits.quota_cores;
+  machine.usable_cores =
+      std::max(1, std::min(machine.cores.allowed, limits.quota_cores.value_or(machine.cores.allowed)));
+
+  MemoryFigures& memory = machine.memory = memory_figures(limits);
+  const uint64_t room = std::min(memory.free, memory.address_space_left.value_or(memory.free));
+  memory.headroom = std::min(room, std::clamp(room / kHeadroomDivisor, kLeastHeadroom, kMostHeadroom));
+  machine.memory_budget = room - memory.headroom;
   return machine;
+}
+
+uint64_t free_memory_bytes() { return system_limits("/").free_bytes.value_or(installed_bytes()); }
+
+uint64_t last_level_cache_bytes() {
+  const Topology topology = load_topology(HWLOC_TYPE_FILTER_KEEP_ALL);
+  uint64_t bytes = 0;
+  for (const hwloc_obj_type_t level : {HWLOC_OBJ_L4CACHE, HWLOC_OBJ_L3CACHE, HWLOC_OBJ_L2CACHE}) {
+    if (!topology || bytes > 0) break;
+    hwloc_obj_t cache = nullptr;
+    while ((cache = hwloc_get_next_obj_by_type(topology.get(), level, cache)) != nullptr)
+      bytes += cache->attr->cache.size;
+  }
+  return bytes;
+}
+
+void release_freed_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
 }
 
 uint64_t peak_resident_bytes() {

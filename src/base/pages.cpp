@@ -12,8 +12,6 @@
 namespace caravan {
 namespace {
 
-constexpr size_t kHugePage = size_t{2} << 20;
-
 size_t round_up(size_t value, size_t step) { return (value + step - 1) / step * step; }
 
 }  // namespace

@@ -4,6 +4,8 @@
 
 namespace caravan {
 
+inline constexpr size_t kHugePage = size_t{2} << 20;
+
 // Zeroed memory straight from the system, in huge pages where it has them. It becomes resident only as it is written.
 class Pages {
  public:

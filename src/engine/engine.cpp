@@ -18,13 +18,20 @@ void add_rows(Batch& batch, const History& history, int rows, int readout_rows) 
   batch.sequences.push_back({rows, history.computed, readout_rows, history.pages});
 }
 
+std::string out_of_memory(const History& history) {
+  return fmt::format(
+      "There is no memory left for the KV cache to grow past {} tokens: other programs have taken it since the model "
+      "was loaded. Close some and try again, or use --kv q8_0 or a shorter prompt.",
+      history.computed);
+}
+
 }  // namespace
 
-Engine::Engine(Executor& executor, const ModelSpec& spec, const Capacity& capacity)
+Engine::Engine(Executor& executor, const ModelSpec& spec, const Capacity& capacity, GrowthCheck may_grow)
     : executor_(executor),
       capacity_(capacity),
       vocabulary_(spec.vocabulary),
-      store_(cache_windows(spec), capacity.pages) {}
+      store_(cache_windows(spec), capacity.pages, std::move(may_grow)) {}
 
 void Engine::check_ids(std::span<const Token> tokens) const {
   for (const Token token : tokens) {
@@ -71,27 +78,35 @@ bool Engine::admit(Sequences::iterator sequence) {
 }
 
 // Takes pages from the youngest sequences if need be. They replay their tokens later, with the same result.
-bool Engine::make_room(Sequences::iterator sequence, int rows, Batch& batch) {
-  for (auto youngest = std::prev(running_.end()); !store_.extend(sequence->history, rows, batch.copies); --youngest) {
-    if (youngest == sequence) return false;
+Room Engine::make_room(Sequences::iterator sequence, int rows, Batch& batch) {
+  for (auto youngest = std::prev(running_.end());; --youngest) {
+    const Room room = store_.extend(sequence->history, rows, batch.copies);
+    if (room != Room::no_pages || youngest == sequence) return room;
     store_.release(youngest->history);
   }
-  return true;
 }
 
 std::vector<Engine::Sequences::iterator> Engine::schedule(Batch& batch) {
   std::vector<Sequences::iterator> scheduled;
-  for (auto sequence = running_.begin(); sequence != running_.end(); ++sequence) {
+  for (auto next = running_.begin(); next != running_.end();) {
+    const auto sequence = next++;
     const int free_rows = capacity_.batch_rows - static_cast<int>(batch.tokens.size());
     if (free_rows == 0 || static_cast<int>(scheduled.size()) == capacity_.readout_rows) break;
-    const History& history = sequence->history;
+    History& history = sequence->history;
     if (history.computed == 0 && !admit(sequence)) continue;
     const int rows = std::min(history.pending(), free_rows);
-    if (!make_room(sequence, rows, batch)) break;
+    const Room room = make_room(sequence, rows, batch);
+    if (room == Room::no_pages) break;
+    if (room == Room::no_memory) {
+      failures_.push_back({sequence->id, out_of_memory(history)});
+      store_.release(history);
+      running_.erase(sequence);
+      continue;
+    }
     add_rows(batch, history, rows, rows == history.pending() ? 1 : 0);
     scheduled.push_back(sequence);
   }
-  assert(!scheduled.empty() && "the pages hold at least one whole context");
+  assert((!scheduled.empty() || running_.empty()) && "the pages hold at least one whole context");
   return scheduled;
 }
 
@@ -111,8 +126,10 @@ Sampled Engine::sample_next(Sequences::iterator sequence, std::span<float> logit
 std::vector<Sampled> Engine::step() {
   if (idle()) return {};
   try {
+    if (running_.empty()) throw Error(failures_.front().message);
     Batch batch;
     const std::vector<Sequences::iterator> scheduled = schedule(batch);
+    if (scheduled.empty()) return {};
     executor_.submit(batch);
     std::span<float> logits = executor_.next();
 
@@ -127,6 +144,7 @@ std::vector<Sampled> Engine::step() {
   } catch (...) {
     for (Sequence& sequence : running_) store_.release(sequence.history);
     running_.clear();
+    failures_.clear();
     throw;
   }
 }
@@ -139,6 +157,7 @@ void Engine::retire(Sequences::iterator sequence) {
 void Engine::stop(SequenceId sequence) {
   const auto found = std::ranges::find(running_, sequence, &Sequence::id);
   if (found != running_.end()) retire(found);
+  std::erase_if(failures_, [&](const Failure& failure) { return failure.sequence == sequence; });
 }
 
 void Engine::score(std::span<const Token> tokens, const std::function<void(std::span<const float>)>& visit) {
@@ -152,8 +171,9 @@ void Engine::score(std::span<const Token> tokens, const std::function<void(std::
     while (history.pending() > 0) {
       const int rows = std::min({history.pending(), capacity_.batch_rows, capacity_.readout_rows});
       Batch batch;
-      [[maybe_unused]] const bool fits = store_.extend(history, rows, batch.copies);
-      assert(fits && "the pages hold at least one whole context");
+      const Room room = store_.extend(history, rows, batch.copies);
+      if (room == Room::no_memory) throw Error(out_of_memory(history));
+      assert(room == Room::enough && "the pages hold at least one whole context");
       add_rows(batch, history, rows, rows);
       executor_.submit(batch);
       const std::span<const float> logits = executor_.next();

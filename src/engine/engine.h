@@ -5,6 +5,8 @@
 #include <list>
 #include <optional>
 #include <span>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "base/token.h"
@@ -34,19 +36,27 @@ struct Sampled {
   int reused_tokens = 0;         // how much of its prompt came from the cache
 };
 
+// A sequence that has ended without a last token.
+struct Failure {
+  SequenceId sequence = 0;
+  std::string message;
+};
+
 // Ids in, ids out. Sequences run together and share the KV pages of common prefixes, also with finished sequences.
 class Engine {
  public:
   // `executor` must outlive the engine.
-  Engine(Executor& executor, const ModelSpec& spec, const Capacity& capacity);
+  Engine(Executor& executor, const ModelSpec& spec, const Capacity& capacity, GrowthCheck may_grow = {});
 
   // Throws if the prompt is empty, holds an unknown id or leaves no room in the context.
   SequenceId start(Generation generation);
   // Runs one batch. A step that only reads part of a prompt returns nothing. One that throws ends every sequence.
   std::vector<Sampled> step();
+  // A sequence whose cache cannot grow fails alone. If nobody takes its failure, `step` throws it once the others end.
+  std::vector<Failure> take_failures() { return std::exchange(failures_, {}); }
   // Ends a sequence early; what it computed stays cached. Does nothing if it has already ended.
   void stop(SequenceId sequence);
-  bool idle() const { return running_.empty(); }
+  bool idle() const { return running_.empty() && failures_.empty(); }
   // Forgets finished sequences, so that later prompts are computed in full.
   void clear_cache() { store_.forget_finished(); }
 
@@ -70,7 +80,7 @@ class Engine {
   void check_ids(std::span<const Token> tokens) const;
   std::vector<Sequences::iterator> schedule(Batch& batch);
   bool admit(Sequences::iterator sequence);
-  bool make_room(Sequences::iterator sequence, int rows, Batch& batch);
+  Room make_room(Sequences::iterator sequence, int rows, Batch& batch);
   Sampled sample_next(Sequences::iterator sequence, std::span<float> logits);
   void retire(Sequences::iterator sequence);
 
@@ -79,6 +89,7 @@ class Engine {
   const int vocabulary_;
   KvStore store_;
   Sequences running_;  // oldest first
+  std::vector<Failure> failures_;
   SequenceId next_id_ = 1;
 };
 

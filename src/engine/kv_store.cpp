@@ -17,7 +17,8 @@ int common_prefix(const History& left, const History& right) {
   return static_cast<int>(std::ranges::mismatch(left.tokens, right.tokens).in1 - left.tokens.begin());
 }
 
-KvStore::KvStore(std::span<const int> windows, std::span<const int> pages) {
+KvStore::KvStore(std::span<const int> windows, std::span<const int> pages, GrowthCheck may_grow)
+    : may_grow_(std::move(may_grow)), written_(windows.size()) {
   for (size_t group = 0; group < windows.size(); ++group) pools_.emplace_back(pages[group], windows[group]);
 }
 
@@ -59,18 +60,22 @@ bool KvStore::must_copy(const History& history, size_t group) const {
   return history.computed % kPageTokens != 0 && pools_[group].is_shared(history.pages[group].back());
 }
 
-bool KvStore::has_room(const History& history, int rows) const {
+Room KvStore::room_for(const History& history, int rows) const {
   const int added = pages_for(history.computed + rows) - pages_for(history.computed);
+  std::vector<int> wanted;
+  bool grows = false;
   for (size_t group = 0; group < pools_.size(); ++group) {
-    if (pools_[group].available() < added + (must_copy(history, group) ? 1 : 0)) return false;
+    const int needed = added + (must_copy(history, group) ? 1 : 0);
+    if (pools_[group].available() < needed) return Room::no_pages;
+    wanted.push_back(pools_[group].touched_after(needed));
+    grows = grows || wanted.back() > pools_[group].touched_after(0);
   }
-  return true;
+  return grows && may_grow_ && !may_grow_(written_, wanted) ? Room::no_memory : Room::enough;
 }
 
-bool KvStore::extend(History& history, int rows, std::vector<PageCopy>& copies) {
-  while (!has_room(history, rows)) {
-    if (finished_.empty()) return false;
-    forget_oldest();
+Room KvStore::extend(History& history, int rows, std::vector<PageCopy>& copies) {
+  for (Room room{}; (room = room_for(history, rows)) != Room::enough; forget_oldest()) {
+    if (finished_.empty()) return room;
   }
   for (size_t group = 0; group < pools_.size(); ++group) {
     PageTable& table = history.pages[group];
@@ -83,12 +88,13 @@ bool KvStore::extend(History& history, int rows, std::vector<PageCopy>& copies) 
       table.push_back(pools_[group].allocate());
     }
   }
-  return true;
+  return Room::enough;
 }
 
 void KvStore::advance(History& history, int rows) {
   history.computed += rows;
   for (size_t group = 0; group < pools_.size(); ++group) {
+    written_[group] = pools_[group].touched_after(0);
     PageTable& table = history.pages[group];
     // One token of slack lets a twin of this sequence recompute its last token.
     for (int index = pools_[group].first_needed(history.computed - 1) - 1; index >= 0 && table[index] != kNoPage;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -20,11 +21,16 @@ struct History {
 
 int common_prefix(const History& left, const History& right);
 
+// Whether there is memory for the cache to grow from `written` pages in each group to `wanted`.
+using GrowthCheck = std::function<bool(std::span<const int> written, std::span<const int> wanted)>;
+
+enum class Room { enough, no_pages, no_memory };
+
 // Hands out pages, shares them between histories with a common prefix, and keeps finished histories until their pages
 // are needed. A shared page is copied before it is written.
 class KvStore {
  public:
-  KvStore(std::span<const int> windows, std::span<const int> pages);
+  KvStore(std::span<const int> windows, std::span<const int> pages, GrowthCheck may_grow = {});
 
   History begin(std::vector<Token> tokens) const {
     return {std::move(tokens), 0, std::vector<PageTable>(pools_.size())};
@@ -32,8 +38,9 @@ class KvStore {
   // Starts `history`, which holds no pages, from the longest prefix that a finished history or one of `running` has
   // computed. Its last token is always left to compute.
   void reuse(History& history, std::span<const History* const> running);
-  // Gives `history` pages of its own for its next `rows` tokens. False, with `history` unchanged, if there are too few.
-  bool extend(History& history, int rows, std::vector<PageCopy>& copies);
+  // Gives `history` pages of its own for its next `rows` tokens, or leaves it unchanged. Finished histories give up
+  // theirs before anything is refused.
+  Room extend(History& history, int rows, std::vector<PageCopy>& copies);
   // Counts `rows` more tokens as computed, and lets go of the pages that have left their window.
   void advance(History& history, int rows);
   // Back to nothing computed.
@@ -43,11 +50,13 @@ class KvStore {
 
  private:
   int reusable(const History& history, const History& donor) const;
-  bool has_room(const History& history, int rows) const;
+  Room room_for(const History& history, int rows) const;
   bool must_copy(const History& history, size_t group) const;
   void forget_oldest();
 
   std::vector<PagePool> pools_;
+  GrowthCheck may_grow_;
+  std::vector<int> written_;      // for each group, the pages that a batch has touched and that so take memory
   std::deque<History> finished_;  // oldest first
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -13,6 +14,10 @@ class PagePool {
   PagePool(int pages, int group_window) : window(group_window), capacity_(pages) {}
 
   int available() const { return capacity_ - static_cast<int>(references_.size() - free_.size()); }
+  // How many different pages will have been in use once `more` are allocated.
+  int touched_after(int more) const {
+    return static_cast<int>(references_.size()) + std::max(0, more - static_cast<int>(free_.size()));
+  }
   bool is_shared(int32_t page) const { return references_[page] > 1; }
 
   // Prefers a page that was used before, since an untouched one takes no memory.

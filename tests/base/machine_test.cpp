@@ -101,6 +101,60 @@ TEST_F(FakeLinux, UnreadableFiguresLimitNothing) {
   EXPECT_EQ(limits().free_bytes, std::nullopt);
 }
 
+#ifdef __linux__
+// hwloc takes its topology from `variable` while this runs.
+Machine probe_with(const char* variable, const std::string& value, const Path& root) {
+  setenv(variable, value.c_str(), 1);
+  Machine machine = probe_machine(root);
+  unsetenv(variable);
+  return machine;
+}
+
+TEST_F(FakeLinux, AContainerLimitedTo4Of64CpusGets4Threads) {
+  use_version_2("/");
+  const auto probe = [&] { return probe_with("HWLOC_SYNTHETIC", "pack:2 core:16 pu:2", root_.path()); };
+  EXPECT_EQ(probe().usable_cores, 32);
+  set("cpu.max", "400000 100000\n");
+  EXPECT_EQ(probe().usable_cores, 4);
+  EXPECT_EQ(probe().cores.logical, 64);
+  set("cpu.max", "4800000 100000\n");
+  EXPECT_EQ(probe().usable_cores, 32);
+}
+
+// The fast cores have two hardware threads each, and the slow ones one. The pool's tests show that they delay nobody.
+TEST_F(FakeLinux, FourFastAndFourSlowCoresGetAThreadEach) {
+  const auto object = [](std::string_view type, int index, int cpus, const std::string& inside) {
+    return fmt::format(
+        R"(<object type="{0}" os_index="{1}" cpuset="{2:#x}" complete_cpuset="{2:#x}" nodeset="0x1" complete_nodeset="0x1">{3}</object>)",
+        type, index, cpus, inside);
+  };
+  std::string parts = object("NUMANode", 0, 0xFFF, "");
+  for (int core = 0, cpu = 0; core < 8; ++core) {
+    const int count = core < 4 ? 2 : 1;
+    std::string threads;
+    for (int index = cpu; index < cpu + count; ++index) threads += object("PU", index, 1 << index, "");
+    parts += object("Core", core, ((1 << count) - 1) << cpu, threads);
+    cpu += count;
+  }
+  const Path file = root_.write(
+      "hybrid.xml", fmt::format("<topology version=\"2.0\">{}</topology>", object("Machine", 0, 0xFFF, parts)));
+  const Machine machine = probe_with("HWLOC_XMLFILE", file.string(), root_.path());
+  EXPECT_EQ(machine.cores.logical, 12);
+  EXPECT_EQ(machine.usable_cores, 8);
+}
+
+TEST_F(FakeLinux, ALimitFilledByPageCacheLeavesItsBudget) {
+  use_version_2("/");
+  set("memory.max", kGiB);
+  set("memory.current", kGiB);
+  set("memory.stat", fmt::format("inactive_file {}\n", kGiB * 3 / 4));
+  const Machine machine = probe_machine(root_.path());
+  EXPECT_EQ(machine.memory.cgroup_limit, kGiB);
+  EXPECT_EQ(machine.memory.available, 32 * kGiB);
+  EXPECT_EQ(machine.memory_budget, kGiB * 3 / 4 - kGiB / 16);
+}
+#endif
+
 TEST(Machine, HasCoresMemoryAndAName) {
   const Machine machine = probe_machine();
   EXPECT_GE(machine.usable_cores, 1);

@@ -1,6 +1,6 @@
 #include "engine/engine.h"
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <map>
 
@@ -75,7 +75,13 @@ class HashExecutor final : public Executor {
 
 struct Bench {
   Bench(const std::vector<int>& group_windows, const Capacity& capacity)
-      : windows(group_windows), executor(windows, capacity), engine(executor, tiny_spec(windows), capacity) {}
+      : windows(group_windows),
+        executor(windows, capacity),
+        engine(executor, tiny_spec(windows), capacity,
+               [this](std::span<const int> written, std::span<const int> wanted) {
+                 growths.emplace_back(written[0], wanted[0]);
+                 return !memory_is_taken;
+               }) {}
 
   SequenceId start(const std::vector<Token>& prompt, std::optional<int> most, std::vector<Token> ends = {}) {
     const SequenceId id = engine.start({prompt, {.temperature = 0}, most, std::move(ends)});
@@ -104,6 +110,8 @@ struct Bench {
   Engine engine;
   std::map<SequenceId, std::vector<Token>> texts;
   std::map<SequenceId, Sampled> latest;
+  bool memory_is_taken = false;
+  std::vector<std::pair<int, int>> growths;
 };
 
 TEST(Engine, AnyMixOfForksStopsAndScarcePagesGivesEachSequenceItsOwnText) {
@@ -130,8 +138,14 @@ TEST(Engine, AnyMixOfForksStopsAndScarcePagesGivesEachSequenceItsOwnText) {
         const int most = up_to(50);
         lengths[bench.start(prompt, most)] = prompt.size() + most;
       }
+      bench.memory_is_taken = seed % 3 == 0 && random() % 3 == 0;
       bench.step();
+      for (const Failure& failure : bench.engine.take_failures()) {
+        ASSERT_TRUE(bench.memory_is_taken);
+        lengths.erase(failure.sequence);
+      }
     }
+    bench.memory_is_taken = false;
     bench.finish();
     for (const auto& [id, length] : lengths) ASSERT_EQ(bench.texts[id].size(), length);
   }
@@ -176,6 +190,41 @@ TEST_F(OneEngine, EndsAtAnEndTokenOrTheContext) {
   bench.finish();
   EXPECT_EQ(bench.texts[ended].size(), 151);
   EXPECT_EQ(bench.latest[ended].finish, Finish::end_token);
+}
+
+TEST_F(OneEngine, MemoryIsAskedForOnlyBeforeUntouchedPages) {
+  bench.start(prompt, 60);
+  bench.finish();
+  bench.engine.clear_cache();
+  bench.start(prompt, 60);
+  bench.finish();
+  EXPECT_EQ(bench.growths, (std::vector<std::pair<int, int>>{{0, 1}, {1, 2}, {2, 3}, {3, 4}}));
+}
+
+TEST_F(OneEngine, WhenMemoryIsTakenFinishedSequencesGiveUpTheirPages) {
+  bench.start(prompt, 1);
+  bench.finish();
+  bench.memory_is_taken = true;
+  const SequenceId other = bench.start(random_tokens(random, 150, kVocabulary), 20);
+  bench.finish();
+  EXPECT_EQ(bench.texts[other].size(), 170);
+}
+
+TEST_F(OneEngine, WhenMemoryIsTakenTheSequenceThatNeedsMoreFailsAlone) {
+  const SequenceId starved = bench.start(random_tokens(random, 60, kVocabulary), 100);
+  const SequenceId other = bench.start(random_tokens(random, 4, kVocabulary), 100);
+  bench.step();
+  bench.memory_is_taken = true;
+  EXPECT_THAT([&] { bench.finish(); }, ::testing::ThrowsMessage<Error>(::testing::HasSubstr("grow past 64 tokens")));
+  EXPECT_EQ(bench.texts[starved].size(), 65);
+  EXPECT_EQ(bench.texts[other].size(), 104);
+  EXPECT_TRUE(bench.engine.idle());
+
+  EXPECT_THROW(bench.engine.score(prompt, [](std::span<const float>) {}), Error);
+  bench.memory_is_taken = false;
+  const SequenceId later = bench.start(prompt, 10);
+  bench.finish();
+  EXPECT_EQ(bench.texts[later].size(), 160);
 }
 
 TEST_F(OneEngine, RefusesBadPrompts) {
