@@ -1,7 +1,175 @@
+#include <string>
+#include <vector>
+
+#include "base/home.h"
+#include "base/size.h"
 #include "cli/commands.h"
+#include "cli/json_result.h"
+#include "cli/output.h"
+#include "hub/settings.h"
+#include "runtime/plan_text.h"
+#include "runtime/planned_weights.h"
+#include "runtime/prediction.h"
+#include "runtime/refusal.h"
 
 namespace caravan {
+namespace {
 
-void doctor_command(const CommonArguments&) { fail("This command is not built yet."); }
+// The findings, as a table for people and as JSON.
+struct Report {
+  std::string table;
+  JsonResult json;
+
+  template <class... Args>
+  void row(std::string_view label, fmt::format_string<Args...> text, Args&&... args) {
+    table += fmt::format("{:<14}{}\n", label, fmt::format(text, std::forward<Args>(args)...));
+  }
+};
+
+std::string why_threads(const Machine& machine, const LoadOptions& options) {
+  const CoreCounts& cores = machine.cores;
+  const char* reason = options.threads                        ? "set by --threads"
+                       : machine.usable_cores < cores.allowed ? "the container's CPU quota"
+                       : cores.allowed < cores.physical       ? "the cores that this process may use"
+                                                              : "one for each physical core";
+  return fmt::format("{} ({} logical CPUs, {} physical cores, {} within affinity, {})", reason, cores.logical,
+                     cores.physical, cores.allowed, cores.quota ? fmt::format("quota {}", *cores.quota) : "no quota");
+}
+
+std::string why_isa(const cpu::Isa& chosen) {
+  const std::vector<cpu::Isa> usable = cpu::usable_isas();
+  std::string names;
+  for (const cpu::Isa& isa : usable) {
+    if (!names.ends_with(isa.name)) names.append(names.empty() ? "" : ", ").append(isa.name);
+  }
+  return fmt::format("{} of {}", chosen.name == usable.front().name ? "the fastest" : "chosen by CARAVAN_ISA out",
+                     names);
+}
+
+void report_memory(Report& report, const Machine& machine, const LoadOptions& options) {
+  const MemoryFigures& memory = machine.memory;
+  report.row("memory", "{} installed, {} free or reclaimable", format_size(memory.installed),
+             format_size(memory.available));
+  if (memory.cgroup_limit) {
+    report.row("", "the container's limit is {}, which leaves {}", format_size(*memory.cgroup_limit),
+               format_size(memory.free));
+  }
+  if (memory.address_space_left) report.row("", "ulimit -v leaves {}", format_size(*memory.address_space_left));
+  const uint64_t budget = memory_budget(machine, options);
+  report.row("budget", "{}: {}", format_size(budget),
+             budget < machine.memory_budget
+                 ? "set by --max-memory"
+                 : fmt::format("what is free, less {} of headroom for other programs", format_size(memory.headroom)));
+  report.json.count("memory_budget_bytes", budget);
+}
+
+void report_folder(Report& report, std::string_view label, const Path& folder) {
+  const std::optional<uint64_t> space = free_space_at(folder);
+  report.row(label, "{}{}", folder.string(), space ? fmt::format(", {} free", format_size(*space)) : "");
+}
+
+void report_machine(Report& report, const Machine& machine, const cpu::Isa& isa, int threads,
+                    const LoadOptions& options, bool from_disk) {
+  const std::string device = device_text(machine, isa.name, threads, from_disk);
+  report.row("device", "{}; {}", device, kWhyTheCpu);
+  report.row("kernels", "{}: {}", isa.name, why_isa(isa));
+  report.row("threads", "{}: {}", threads, why_threads(machine, options));
+  report.json.text("device", device);
+  report.json.text("isa", isa.name);
+  report.json.count("threads", threads);
+  report_memory(report, machine, options);
+  report_folder(report, "downloads", HubSettings::from_environment().cache);
+  report_folder(report, "copies", caravan_home());
+  const std::vector<std::string> warnings = slowness_warnings(machine, isa.name, threads);
+  for (const std::string& warning : warnings) report.row("warning", "{}", warning);
+  report.json.texts("warnings", warnings);
+}
+
+void report_bandwidth(Report& report, double bytes_per_second) {
+  report.row("bandwidth", "{:.1f} GB/s of weights, measured just now", bytes_per_second / 1e9);
+}
+
+void report_plan(Report& report, const ModelFacts& model, const Plan& plan, const LoadOptions& options) {
+  const MemoryParts& bytes = plan.bytes;
+  report.row("model", "{}, {}", model.spec.family, type_text(model, plan));
+  if (plan.origin == Origin::new_copy) {
+    report.row("", "the first start {} a copy of {}", has_room_for_copy(plan) ? "keeps" : "has no disk space to keep",
+               format_size(stored_bytes(plan.tensors)));
+  }
+  report.row("context", "{}, in batches of {}", context_text(model.spec, plan, options), plan.capacity.batch_rows);
+  report.row("weights", "{}", format_size(bytes.weights));
+  report.row("KV cache", "{} when full; taken as it is used", format_size(bytes.cache));
+  report.row("working", "{}", format_size(bytes.working));
+  report.row("program", "{}, with the tokenizer", format_size(bytes.program));
+  report.row("planned", "{} of {}: {}", format_size(bytes.total()), format_size(plan.budget_bytes),
+             plan.fits() ? "it fits" : "it does not fit");
+  report.json.flag("fits", plan.fits());
+  report.json.text("type", type_name(plan));
+  report.json.count("context", plan.capacity.context);
+  report.json.count("planned_bytes", bytes.total());
+  report.json.count("weight_bytes", bytes.weights);
+  report.json.count("cache_bytes", bytes.cache);
+  report.json.count("working_bytes", bytes.working);
+  report.json.count("program_bytes", bytes.program);
+  report.json.count("on_disk_bytes", bytes_on_disk(plan));
+}
+
+void report_speed(Report& report, const ModelSpec& spec, const Plan& plan, const cpu::Isa& isa) {
+  if (!plan.on_disk.empty()) {
+    return report.row("speed", "slow, and set by the disk: {}", from_disk_text(spec, plan));
+  }
+  const Prediction speed = predict(spec, plan, isa);
+  report_bandwidth(report, speed.bytes_per_second);
+  report.row("prefill", "about {:.1f} tokens/s for a prompt of {}", speed.prefill, kPredictedPromptTokens);
+  report.row("decode", "about {:.1f} tokens/s with an empty context, {:.1f} at {} tokens", speed.decode,
+             speed.decode_full, plan.capacity.context);
+  report.json.real("predicted_prefill_tps", speed.prefill);
+  report.json.real("predicted_decode_tps", speed.decode);
+  report.json.real("predicted_full_decode_tps", speed.decode_full);
+}
+
+// A folder may hold a config alone, and then it has no copies either.
+std::set<Mix> copies_of(const ModelFiles& files, const ModelFacts& model) {
+  try {
+    return kept_mixes(shelf_for(files, model));
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+void examine_model(Report& report, const std::string& name, const Machine& machine, const cpu::Isa& isa,
+                   const Wishes& wishes) {
+  const ModelFiles files(name, true);
+  auto [spec, stored] = files.outline();
+  ModelFacts model{std::move(spec), std::move(stored), files.is_gguf()};
+  model.kept = copies_of(files, model);
+  const Plan plan = make_plan(model, machine, wishes);
+
+  report_machine(report, machine, isa, plan.threads, wishes.options, !plan.on_disk.empty());
+  report.table += '\n';
+  report_plan(report, model, plan, wishes.options);
+  if (files.missing_bytes() > 0) report.row("download", "{}", format_size(files.missing_bytes()));
+  if (plan.fits()) return report_speed(report, model.spec, plan, isa);
+  const std::vector<std::string> ways = ways_out(model, machine, wishes, files.missing_bytes() > 0 ? name : "");
+  for (const std::string& way : ways) report.row(&way == ways.data() ? "ways out" : "", "{}", way);
+  report.json.texts("ways_out", ways);
+}
+
+}  // namespace
+
+void doctor_command(const CommonArguments& common) {
+  const Wishes wishes(common.load);
+  const cpu::Isa isa = cpu::choose_isa();
+  const Machine machine = probe_machine();
+  Report report;
+  if (common.model.empty()) {
+    const int threads = common.load.threads.value_or(machine.usable_cores);
+    report_machine(report, machine, isa, threads, common.load, false);
+    if (!common.json) report_bandwidth(report, measure_bandwidth(isa, threads, memory_budget(machine, common.load)));
+  } else {
+    examine_model(report, common.model, machine, isa, wishes);
+  }
+  common.json ? report.json.print() : write_output(report.table);
+}
 
 }  // namespace caravan

@@ -4,7 +4,7 @@
 #include "cli/output.h"
 #include "runtime/locate.h"
 #include "runtime/model_files.h"
-#include "runtime/plan.h"
+#include "runtime/refusal.h"
 
 namespace caravan {
 namespace {
@@ -13,7 +13,8 @@ namespace {
 bool check_fit(const ModelFiles& files, const LoadOptions& options) {
   const auto [spec, stored] = files.outline();
   try {
-    make_plan(spec, stored, probe_machine(), options);
+    plan_or_refuse({spec, stored, files.is_gguf()}, probe_machine(), Wishes(options),
+                   files.missing_bytes() > 0 ? files.name() : "");
     return true;
   } catch (const Error& error) {
     log_info("Warning: {}", error.what());

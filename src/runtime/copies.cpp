@@ -78,8 +78,10 @@ std::vector<Path> entries_of(const Path& folder) {
 
 bool holds_weights(const Path& file) { return file.filename().string().find(".gguf") != std::string::npos; }
 
+// A draft's name starts with a dot.
 std::string type_of(const Path& file) {
-  const std::string name = file.filename().string();
+  std::string name = file.filename().string();
+  name.erase(0, name.find_first_not_of('.'));
   return name.substr(0, name.find('.'));
 }
 

@@ -1,17 +1,16 @@
 #include "runtime/loaded_model.h"
 
-#include <algorithm>
-
 #include "base/error.h"
 #include "base/log.h"
 #include "base/size.h"
 #include "base/stand_in.h"
 #include "base/stopwatch.h"
 #include "cpu/cpu_backend.h"
-#include "model/converted.h"
 #include "model/executor.h"
-#include "runtime/model_files.h"
-#include "runtime/plan.h"
+#include "runtime/cache_guard.h"
+#include "runtime/plan_text.h"
+#include "runtime/planned_weights.h"
+#include "runtime/refusal.h"
 
 namespace caravan {
 namespace {
@@ -35,42 +34,25 @@ std::optional<std::string> read_template(const std::optional<Path>& path) {
   return source;
 }
 
-// A folder is planned from its config. Of a GGUF file that is not here yet, only the size is known.
-void check_fit_before_download(const ModelFiles& files, const Machine& machine, const LoadOptions& options) {
-  if (files.missing_bytes() == 0) return;
-  if (!files.is_gguf()) {
-    const auto [spec, tensors] = files.outline();
-    make_plan(spec, tensors, machine, options);
-  } else if (files.missing_bytes() > memory_budget(machine, options)) {
-    fail(
-        "The model does not fit in memory: its weights are {}, and there is {} to use. Choose a smaller type or model.",
-        format_size(files.missing_bytes()), format_size(memory_budget(machine, options)));
-  }
+void log_device(const std::string& device, const Machine& machine, const cpu::Isa& isa, const Plan& plan,
+                const LoadOptions& options) {
+  log_info("device: {}{}", device, options.device == "auto" ? fmt::format("; {}", kWhyTheCpu) : "");
+  for (const std::string& warning : slowness_warnings(machine, isa.name, plan.threads)) log_info("{}", warning);
 }
 
-// The type that holds most of the bytes.
-std::string_view main_type(const TensorTable& tensors) {
-  std::map<WeightType, uint64_t> bytes;
-  for (const auto& [name, info] : tensors) bytes[info.type] += info.bytes();
-  const auto most = std::ranges::max_element(bytes, {}, [](const auto& entry) { return entry.second; });
-  return type_info(most->first).name;
-}
-
-void log_plan(const Plan& plan, const ModelSpec& spec, const TensorTable& stored, const LoadOptions& options) {
-  const std::string type = plan.quantize_to
-                               ? fmt::format("{} quantized to {}", main_type(stored), type_info(*plan.quantize_to).name)
-                               : std::string(main_type(stored));
-  const int context = plan.capacity.context;
-  const bool squeezed = !options.context && context < spec.trained_context && context != options.expected_tokens;
-  log_info("model: {}, {}, {}; context {} tokens{}", spec.family, type, format_size(plan.weight_bytes), context,
-           squeezed ? fmt::format(" (memory does not allow all {})", spec.trained_context) : "");
-  if (!plan.quantize_to && options.quantize != "auto" && options.quantize != "none") {
+void log_plan(const ModelFacts& model, const Plan& plan, const Wishes& wishes) {
+  const MemoryParts& bytes = plan.bytes;
+  log_info("model: {}, {}, {}; context {}", model.spec.family, type_text(model, plan),
+           format_size(bytes.weights + bytes_on_disk(plan)), context_text(model.spec, plan, wishes.options));
+  if (!plan.on_disk.empty()) log_info("This will be slow: {}.", from_disk_text(model.spec, plan));
+  if (wishes.mix && !plan.mix) {
     log_info("--quantize {} changes nothing: it applies to 16- and 32-bit matrices whose width is a multiple of 32.",
-             options.quantize);
+             name_of(*wishes.mix));
   }
-  log_detail("memory: weights {}, KV cache up to {}, working memory {}, of a budget of {}; batches of {} tokens",
-             format_size(plan.weight_bytes), format_size(plan.cache_bytes), format_size(plan.scratch_bytes),
-             format_size(plan.budget_bytes), plan.capacity.batch_rows);
+  log_detail(
+      "memory: weights {}, KV cache up to {}, working memory {}, program {}, of a budget of {}; batches of {} tokens",
+      format_size(bytes.weights), format_size(bytes.cache), format_size(bytes.working), format_size(bytes.program),
+      format_size(plan.budget_bytes), plan.capacity.batch_rows);
 }
 
 }  // namespace
@@ -91,6 +73,7 @@ struct LoadedModel::Parts {
   uint64_t weight_bytes_per_token = 0;
   double load_seconds = 0;
 
+  std::unique_ptr<TensorSource> weights;  // only while the shard reads from it
   std::unique_ptr<Backend> backend;
   std::optional<Shard> shard;
   std::optional<LocalExecutor> executor;
@@ -99,36 +82,40 @@ struct LoadedModel::Parts {
 
 LoadedModel::LoadedModel(const std::string& name, const LoadOptions& options) : parts_(std::make_unique<Parts>()) {
   Parts& parts = *parts_;
-  check_options(options);
+  const Wishes wishes(options);
   const cpu::Isa isa = cpu::choose_isa();
   parts.replacement_template = read_template(options.chat_template);
-  const Machine machine = probe_machine();
+  Machine machine = probe_machine();
   ModelFiles& files = parts.files.emplace(name, true);
-  check_fit_before_download(files, machine, options);
-  // A folder's tokenizer is here before its weights are, so a fault in it costs no download.
-  if (options.needs_text && !files.is_gguf() && files.missing_bytes() > 0) tokenizer();
-  files.download();
+  if (files.missing_bytes() > 0) {
+    auto [spec, stored] = files.outline();
+    plan_or_refuse({std::move(spec), std::move(stored), files.is_gguf()}, machine, wishes, name);
+    // A folder's tokenizer is here before its weights are, so a fault in it costs no download.
+    if (options.needs_text && !files.is_gguf()) tokenizer();
+    files.download();
+    machine = probe_machine();
+  }
 
   const Stopwatch loading;
   auto [spec, source] = files.open();
+  ModelFacts model{spec, source->tensors(), files.is_gguf()};
+  const std::optional<CopyShelf> shelf = shelf_for(files, model);
+  if (shelf) shelf->drop_stale();
+  model.kept = kept_mixes(shelf);
+  const Plan plan = plan_or_refuse(model, machine, wishes);
   if (options.needs_text) tokenizer();
-  const Plan plan = make_plan(spec, source->tensors(), machine, options);
-  parts.device =
-      fmt::format("cpu ({}, {}, {} thread{})", machine.cpu_name, isa.name, plan.threads, plan.threads == 1 ? "" : "s");
-  log_info("device: {}", parts.device);
-  if (isa.name == "scalar")
-    log_info("The scalar kernels are a plain reference, and several times slower than the rest.");
-  log_plan(plan, spec, source->tensors(), options);
+  parts.device = device_text(machine, isa.name, plan.threads, !plan.on_disk.empty());
+  log_device(parts.device, machine, isa, plan, options);
+  log_plan(model, plan, wishes);
 
-  source = converted(std::move(source), plan.tensors);
-  parts.backend = cpu::make_backend(isa, plan.threads, plan.weight_bytes);
-  parts.shard.emplace(*parts.backend, spec, Slice::whole(spec), *source, plan.kv, plan.capacity);
+  parts.weights = planned_weights(files, std::move(source), shelf, plan, wishes.picks_mix);
+  release_freed_memory();
+  parts.backend = cpu::make_backend(isa, plan.threads, plan.bytes.weights);
+  parts.shard.emplace(*parts.backend, spec, Slice::whole(spec), *parts.weights, plan.kv, plan.capacity, plan.on_disk);
+  if (plan.on_disk.empty()) parts.weights.reset();
   parts.executor.emplace(*parts.shard);
-  parts.engine.emplace(*parts.executor, spec, plan.capacity);
-
-  // A token reads one row of the embedding, unless that is the output matrix too.
-  parts.weight_bytes_per_token = plan.weight_bytes;
-  if (!spec.tied_output) parts.weight_bytes_per_token -= plan.tensors.at("token_embd.weight").bytes();
+  parts.engine.emplace(*parts.executor, spec, plan.capacity, guard_cache(spec, plan, free_memory_bytes));
+  parts.weight_bytes_per_token = bytes_per_token(spec, plan);
   parts.load_seconds = loading.seconds();
 }
 

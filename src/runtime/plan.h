@@ -1,39 +1,90 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <set>
+#include <span>
+#include <string>
 
 #include "base/machine.h"
 #include "compute/cache_shape.h"
 #include "formats/tensor_source.h"
 #include "model/batch.h"
+#include "model/mixes.h"
 #include "model/spec.h"
 #include "runtime/options.h"
 
 namespace caravan {
 
+// What --quantize may ask for, most precise first.
+inline constexpr Mix kLoadMixes[] = {Mix::q8_0, Mix::q6_k, Mix::q5_k_m, Mix::q4_k_m, Mix::q4_0};
+// Without --context, a model is squeezed down to this context before it is refused.
+inline constexpr int kSmallestContext = 512;
+
+// The options, with their words parsed.
+struct Wishes {
+  // Throws if a value is unknown, or the device is missing. Needs no model.
+  explicit Wishes(LoadOptions given);
+
+  LoadOptions options;
+  bool picks_mix = false;  // --quantize auto
+  std::optional<Mix> mix;  // --quantize TYPE
+  KvType kv = KvType::f16;
+};
+
+// All that the planner knows of a model.
+struct ModelFacts {
+  ModelSpec spec;
+  TensorTable stored;  // the types in its files, by GGUF's names
+  bool is_gguf = false;
+  std::set<Mix> kept;  // its quantized copies
+
+  // Quantized files run as they are.
+  bool can_be_quantized() const;
+};
+
+// The most that is resident, by use.
+struct MemoryParts {
+  uint64_t weights = 0;
+  uint64_t cache = 0;    // when every page is in use
+  uint64_t working = 0;  // a batch's rows, the kernels' scratch, and the buffers that load and quantize
+  uint64_t program = 0;  // with its libraries and the tokenizer
+  uint64_t startup = 0;  // all there is while the tokenizer is parsed, before any of the above but the program
+
+  uint64_t total() const { return std::max(weights + cache + working + program, startup); }
+};
+
+enum class Origin {
+  files,      // the weights are read as they are stored
+  converted,  // quantized while they load
+  kept_copy,
+  new_copy,
+};
+
 // How a model will run. Made before anything is downloaded or loaded.
 struct Plan {
-  TensorTable tensors;                    // in the types they will have in memory
-  std::optional<WeightType> quantize_to;  // what 16- and 32-bit matrices become, if anything
+  TensorTable tensors;     // in the types they will run in
+  std::optional<Mix> mix;  // empty if those are the stored types
+  Origin origin = Origin::files;
+  std::set<std::string> on_disk;  // the matrices that are read from their file at each use
   KvType kv = KvType::f16;
   int threads = 1;
   Capacity capacity;
 
-  uint64_t weight_bytes = 0;
-  uint64_t cache_bytes = 0;  // when every page is in use
-  uint64_t scratch_bytes = 0;
+  MemoryParts bytes;
   uint64_t budget_bytes = 0;
 
-  uint64_t total_bytes() const { return weight_bytes + cache_bytes + scratch_bytes; }
+  // One that does not fit is the nearest that the wishes allow.
+  bool fits() const { return bytes.total() <= budget_bytes; }
 };
 
-// Throws if an option's value is unknown. Needs no model.
-void check_options(const LoadOptions& options);
 uint64_t memory_budget(const Machine& machine, const LoadOptions& options);
 
-// A pure function. `stored` has the tensors' types in the file, by their GGUF names. Throws, with the figures and
-// the ways out, if the model cannot fit.
-Plan make_plan(const ModelSpec& spec, const TensorTable& stored, const Machine& machine, const LoadOptions& options);
+// A pure function. Throws only if the context is more than the model was made for.
+Plan make_plan(const ModelFacts& model, const Machine& machine, const Wishes& wishes);
+
+// The KV cache with so many pages in each group. Each layer's part is rounded up to `granule`.
+uint64_t cache_bytes(const ModelSpec& spec, KvType kv, std::span<const int> pages, uint64_t granule = 1);
 
 }  // namespace caravan

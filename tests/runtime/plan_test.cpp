@@ -7,80 +7,180 @@
 #include "base/error.h"
 #include "model/rope.h"
 #include "model/tensors.h"
+#include "runtime/cache_guard.h"
+#include "runtime/plan_text.h"
+#include "runtime/refusal.h"
 
 namespace caravan {
 namespace {
 
 using ::testing::AllOf;
+using ::testing::Contains;
+using ::testing::ElementsAre;
 using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::Not;
 using ::testing::ThrowsMessage;
 
+constexpr uint64_t kMiB = uint64_t{1} << 20;
 constexpr uint64_t kGiB = uint64_t{1} << 30;
 
-ModelSpec llama(int layers, int width, int channels, bool tied) {
+ModelFacts with_tensors(const ModelSpec& spec, WeightType type) {
+  ModelFacts model{spec, {}, is_quantized(type)};
+  for (const TensorSpec& tensor : tensor_specs(spec)) {
+    model.stored[tensor.name] = {tensor.is_matrix() ? type : WeightType::f32, shape_of(spec, tensor)};
+  }
+  return model;
+}
+
+ModelFacts llama(int layers, int width, int channels, bool tied, WeightType type) {
   ModelSpec spec{"llama", width, 128256, 131072, 1e-5F, tied, {}, {{width / 32, 500000}}};
   spec.layers.assign(layers, {32, 8, width / 32, channels});
-  return spec;
+  return with_tensors(spec, type);
 }
-ModelSpec small() { return llama(16, 2048, 8192, true); }
-ModelSpec large() { return llama(32, 4096, 14336, false); }
+ModelFacts small(WeightType type = WeightType::bf16) { return llama(16, 2048, 8192, true, type); }
+ModelFacts large(WeightType type = WeightType::bf16) { return llama(32, 4096, 14336, false, type); }
 
-Plan plan(const ModelSpec& spec, uint64_t memory, const LoadOptions& options = {}, WeightType type = WeightType::bf16) {
-  TensorTable tensors;
-  for (const TensorSpec& tensor : tensor_specs(spec)) {
-    tensors[tensor.name] = {tensor.is_matrix() ? type : WeightType::f32, shape_of(spec, tensor)};
+ModelFacts keeping(ModelFacts model, std::set<Mix> kept) {
+  model.kept = std::move(kept);
+  return model;
+}
+
+Machine machine(uint64_t memory) { return {"test", 4, memory, {8, 4, 4}, {.installed = 32 * kGiB}}; }
+
+Plan plan(const ModelFacts& model, uint64_t memory, const LoadOptions& options = {}) {
+  return make_plan(model, machine(memory), Wishes(options));
+}
+
+std::vector<std::string> ways(const ModelFacts& model, uint64_t memory, const LoadOptions& options = {}) {
+  return ways_out(model, machine(memory), Wishes(options));
+}
+
+TEST(Plan, AutoStepsDownThroughEveryMix) {
+  std::vector<Mix> seen;
+  for (uint64_t memory = 1600 * kMiB; memory > 800 * kMiB; memory -= 16 * kMiB) {
+    const Mix mix = plan(small(), memory).mix.value();
+    if (seen.empty() || seen.back() != mix) seen.push_back(mix);
   }
-  return make_plan(spec, tensors, {"test", 4, memory}, options);
+  EXPECT_THAT(seen, testing::ElementsAreArray(kLoadMixes));
+  EXPECT_EQ(plan(large(), 64 * kGiB).mix, Mix::q4_k_m);
 }
 
-TEST(Plan, AutoKeepsEightBitsForSmallModelsThatFit) {
-  EXPECT_EQ(plan(small(), 16 * kGiB).quantize_to, WeightType::q8_0);
-  EXPECT_EQ(plan(small(), 5 * kGiB / 4).quantize_to, WeightType::q4_0);
-  const Plan big = plan(large(), 64 * kGiB);
-  EXPECT_EQ(big.tensors.at("blk.0.ffn_up.weight").type, WeightType::q4_0);
-  EXPECT_EQ(big.tensors.at("output.weight").type, WeightType::q8_0);
-  EXPECT_EQ(big.tensors.at("output_norm.weight").type, WeightType::f32);
+TEST(Plan, OnlyAutoMakesACopy) {
+  EXPECT_EQ(plan(small(), 16 * kGiB).origin, Origin::new_copy);
+  EXPECT_EQ(plan(small(), 16 * kGiB, {.quantize = "Q8_0"}).origin, Origin::converted);
+  EXPECT_EQ(plan(keeping(small(), {Mix::q4_0}), 16 * kGiB, {.quantize = "q4_0"}).origin, Origin::kept_copy);
+  EXPECT_EQ(plan(keeping(small(), {Mix::q4_0}), 16 * kGiB, {.quantize = "none"}).origin, Origin::files);
+}
+
+TEST(Plan, AKeptCopyIsPreferredUnlessItIsNeedlesslyPoorOrTooLarge) {
+  EXPECT_EQ(plan(keeping(small(), {Mix::q6_k}), 16 * kGiB).mix, Mix::q6_k);
+  EXPECT_EQ(plan(keeping(small(), {Mix::q8_0, Mix::q6_k}), 16 * kGiB).mix, Mix::q8_0);
+  EXPECT_EQ(plan(keeping(small(), {Mix::q4_k_m}), 16 * kGiB).mix, Mix::q8_0);
+  EXPECT_EQ(plan(keeping(small(), {Mix::q8_0}), kGiB).origin, Origin::new_copy);
 }
 
 TEST(Plan, QuantizedFilesRunAsTheyAre) {
-  EXPECT_EQ(plan(small(), 16 * kGiB, {.quantize = "Q4_0"}, WeightType::q6_k).quantize_to, std::nullopt);
+  EXPECT_EQ(plan(small(WeightType::q6_k), 16 * kGiB, {.quantize = "Q4_0"}).mix, std::nullopt);
 }
 
 TEST(Plan, TheContextIsTheLongestThatFits) {
   EXPECT_EQ(plan(small(), 16 * kGiB).capacity.context, 131072);
-  const int context = plan(large(), 6 * kGiB).capacity.context;
-  EXPECT_EQ(plan(large(), 6 * kGiB, {.context = context, .batch = 512}).capacity.context, context);
-  EXPECT_THROW(plan(large(), 6 * kGiB, {.context = context + 1, .batch = 512}), Error);
+  const ModelFacts model = large(WeightType::q4_k);
+  const int context = plan(model, 6 * kGiB).capacity.context;
+  EXPECT_TRUE(plan(model, 6 * kGiB, {.context = context, .batch = 512}).fits());
+  EXPECT_FALSE(plan(model, 6 * kGiB, {.context = context + 1, .batch = 512}).fits());
+  EXPECT_THAT([] { plan(small(), 16 * kGiB, {.context = 200000}); }, ThrowsMessage<Error>(HasSubstr("131072")));
 }
 
-TEST(Plan, NeverExceedsItsBudget) {
+TEST(Plan, FitsWheneverTheNearestPlanWould) {
   std::mt19937 random(1);
+  const ModelFacts models[] = {small(), small(WeightType::q4_0), keeping(small(), {Mix::q5_k_m})};
   int made = 0;
   for (int trial = 0; trial < 200; ++trial) {
-    const uint64_t limit = (500 + random() % 3000) << 20;
-    const LoadOptions options{.max_memory = limit, .sequences = 1 + trial % 5, .scoring = trial % 3 == 0};
-    try {
-      const Plan planned = plan(small(), 2 * kGiB, options);
-      EXPECT_LE(planned.total_bytes(), std::min(limit, 2 * kGiB));
-      EXPECT_GE(planned.capacity.pages[0], pages_for(planned.capacity.context) * options.sequences);
-      ++made;
-    } catch (const Error&) {
-      EXPECT_LT(limit, 5 * kGiB / 4);
-    }
+    const uint64_t limit = (100 + random() % 2000) * kMiB;
+    const ModelFacts& model = models[random() % 3];
+    LoadOptions options{
+        .max_memory = limit, .from_disk = random() % 2 == 0, .sequences = 1 + trial % 5, .scoring = trial % 3 == 0};
+    const Plan planned = plan(model, 2 * kGiB, options);
+    EXPECT_EQ(planned.budget_bytes, std::min(limit, 2 * kGiB));
+    EXPECT_GE(planned.capacity.pages[0], pages_for(planned.capacity.context) * options.sequences);
+    EXPECT_TRUE(options.from_disk || planned.on_disk.empty());
+    made += planned.fits() ? 1 : 0;
+    if (planned.fits()) continue;
+    EXPECT_LT(limit, options.from_disk ? kGiB / 4 : kGiB);
+    options.max_memory = planned.bytes.total();
+    EXPECT_TRUE(plan(model, 2 * kGiB, options).fits());
   }
   EXPECT_GT(made, 100);
 }
 
-TEST(Plan, ARefusalGivesFiguresAndWaysOut) {
-  EXPECT_THAT([] { plan(large(), 6 * kGiB, {.quantize = "none"}); },
-              ThrowsMessage<Error>(AllOf(HasSubstr("weights 15.0 GiB"), HasSubstr("--quantize q4_0"))));
-  EXPECT_THAT([] { plan(small(), 16 * kGiB, {.context = 100000, .max_memory = 2 * kGiB}); },
-              ThrowsMessage<Error>(AllOf(HasSubstr("use --context "), HasSubstr("raise --max-memory"))));
-  EXPECT_THAT([] { plan(small(), 16 * kGiB, {.context = 200000}); }, ThrowsMessage<Error>(HasSubstr("131072")));
+TEST(Plan, FromDiskLeavesTheEmbeddingFirstAndFillsTheBudget) {
+  const ModelFacts model = large(WeightType::q4_k);
+  EXPECT_THAT(plan(model, 16 * kGiB, {.from_disk = true}).on_disk, IsEmpty());
+  const uint64_t whole = plan(model, 16 * kGiB, {.context = 2048}).bytes.total();
+  EXPECT_THAT(plan(model, whole - 200 * kMiB, {.context = 2048, .batch = 512, .from_disk = true}).on_disk,
+              ElementsAre("token_embd.weight"));
+
+  const Plan half = plan(model, 2 * kGiB, {.from_disk = true});
+  EXPECT_TRUE(half.fits());
+  EXPECT_EQ(half.capacity.context, 2048);
+  EXPECT_GT(half.bytes.total(), 2 * kGiB - 40 * kMiB);
+  EXPECT_NEAR(half.bytes.weights + bytes_on_disk(half), plan(model, 16 * kGiB).bytes.weights, kMiB);
 }
 
-TEST(Plan, ADeviceThatIsMissingIsAnError) {
-  EXPECT_THAT([] { check_options({.device = "vulkan"}); }, ThrowsMessage<Error>(HasSubstr("vulkan")));
+TEST(Plan, FromDiskNeedsAGgufFileOrACopy) {
+  EXPECT_FALSE(plan(large(), 2 * kGiB, {.quantize = "none", .from_disk = true}).fits());
+  EXPECT_FALSE(plan(large(), 2 * kGiB, {.quantize = "q4_0", .from_disk = true}).fits());
+  EXPECT_EQ(plan(large(), 2 * kGiB, {.from_disk = true}).origin, Origin::new_copy);
+  const Plan kept = plan(keeping(large(), {Mix::q4_k_m}), 2 * kGiB, {.from_disk = true});
+  EXPECT_TRUE(kept.fits());
+  EXPECT_EQ(kept.origin, Origin::kept_copy);
+}
+
+TEST(Refusal, GivesTheFigures) {
+  EXPECT_THAT([] { plan_or_refuse(large(), machine(6 * kGiB), Wishes({.quantize = "none"})); },
+              ThrowsMessage<Error>(AllOf(HasSubstr("weights 15.0 GiB in bf16"), HasSubstr("can spare is 6.00 GiB"),
+                                         HasSubstr("--quantize q5_k_m"), HasSubstr("close other programs"))));
+}
+
+TEST(Refusal, NamesOnlyWaysThatFit) {
+  EXPECT_THAT(ways(small(), 16 * kGiB, {.context = 60000, .max_memory = 2 * kGiB}),
+              AllOf(Contains(HasSubstr("use --context ")), Contains("use --kv q8_0"),
+                    Contains(HasSubstr("raise --max-memory to"))));
+  EXPECT_THAT(ways(large(WeightType::q8_0), 5 * kGiB),
+              AllOf(Contains(HasSubstr("q4_k_m file")), Contains(HasSubstr("add --from-disk")),
+                    Not(Contains(HasSubstr("--context"))), Not(Contains(HasSubstr("--quantize")))));
+  EXPECT_THAT(ways(large(), 20 * kMiB), Not(Contains(HasSubstr("--"))));
+}
+
+TEST(Wishes, ADeviceThatIsMissingIsAnErrorWithItsCause) {
+  EXPECT_THAT([] { Wishes({.device = "vulkan"}); },
+              ThrowsMessage<Error>(AllOf(HasSubstr("vulkan"), HasSubstr(kWhyTheCpu))));
+  EXPECT_THROW(Wishes({.quantize = "f16"}), Error);
+}
+
+TEST(Warnings, NameRosetta) {
+  Machine mac = machine(kGiB);
+  EXPECT_THAT(slowness_warnings(mac, "avx2", 4), IsEmpty());
+  mac.translated = true;
+  EXPECT_THAT(slowness_warnings(mac, "avx2", 4), ElementsAre(HasSubstr("Rosetta")));
+}
+
+TEST(CacheGuard, AsksForWhatGrowingMayTake) {
+  const ModelFacts model = large(WeightType::q4_k);
+  uint64_t free_bytes = 0;
+  const GrowthCheck check = guard_cache(model.spec, plan(model, 8 * kGiB), [&] { return free_bytes; });
+  const auto may_grow = [&](int written, int wanted) { return check({&written, 1}, {&wanted, 1}); };
+  // A page is 8 MiB in all, and the first takes a huge page in each of 32 layers.
+  free_bytes = 64 * kMiB;
+  EXPECT_FALSE(may_grow(0, 1));
+  EXPECT_TRUE(may_grow(1, 2));
+  EXPECT_FALSE(may_grow(8, 9));
+  free_bytes = 96 * kMiB;
+  EXPECT_TRUE(may_grow(0, 1));
+  free_bytes = 16 * kMiB;
+  EXPECT_FALSE(may_grow(1, 2));
 }
 
 }  // namespace
