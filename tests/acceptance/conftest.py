@@ -67,3 +67,11 @@ def hub(monkeypatch):
 @pytest.fixture
 def user(caravan, hub, tmp_path):
     return User(caravan, hub, tmp_path / "my modèls")
+
+
+@pytest.fixture(scope="session")
+def llama_cpp():
+    """The folder of llama.cpp's programs."""
+    if not os.environ.get("LLAMA_CPP_BIN"):
+        pytest.skip("LLAMA_CPP_BIN names no folder of llama.cpp's programs")
+    return Path(os.environ["LLAMA_CPP_BIN"])

@@ -1,9 +1,11 @@
-"""SmolLM2-135M-Instruct against transformers."""
+"""SmolLM2-135M-Instruct and Granite 3.3 against transformers."""
 
+import os
 from pathlib import Path
 
 import pytest
 import torch
+from huggingface_hub import snapshot_download
 from logits import agreement, caravan_logits, divergence, reference_logits
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -61,3 +63,16 @@ def test_logits_do_not_depend_on_batch_or_threads(caravan, smollm, prose, tmp_pa
         return caravan_logits(caravan, smollm, prose[:300], tmp_path, *options).tobytes()
 
     assert run(512, 1) == run(7, 2) == run(1, 2)
+
+
+@pytest.mark.skipif(
+    os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 18 << 30, reason="the reference needs 10 GB of memory"
+)
+def test_granite_matches_on_its_real_weights(caravan, tmp_path):
+    folder = snapshot_download("ibm-granite/granite-3.3-2b-instruct", allow_patterns=["*.json", "*.safetensors"])
+    ids = AutoTokenizer.from_pretrained(folder).encode(Path(__file__).with_name("prose.txt").read_text())[:256]
+    ours = caravan_logits(caravan, folder, ids, tmp_path, "--quantize", "none")
+    expected = reference_logits(AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32), ids)
+    print(f"KL {divergence(expected, ours):.2e}, top-1 {agreement(expected, ours):.4f}")
+    assert divergence(expected, ours) < 0.0001
+    assert agreement(expected, ours) >= 0.98

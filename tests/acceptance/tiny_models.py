@@ -18,18 +18,22 @@ SIZES = {
 }
 
 
-def tiny_llama(dtype=torch.float32, **settings):
+def randomized(model, dtype=torch.float32):
     """At the default initialisation attention is uniform, and a model with no RoPE would pass."""
     torch.manual_seed(1)
-    model = LlamaForCausalLM(LlamaConfig(**{**SIZES, **settings})).eval()
+    usual_norm = 0 if model.config.model_type.startswith("gemma") else 1
     with torch.no_grad():
         for name, tensor in model.named_parameters():
-            if tensor.ndim == 2:
-                tensor.normal_(0, 1.4 / tensor.shape[1] ** 0.5)
+            if tensor.ndim >= 2:
+                tensor.normal_(0, 1.4 / tensor.shape[-1] ** 0.5)
             else:
-                tensor.normal_(1 if "norm" in name else 0, 0.3)
+                tensor.normal_(usual_norm if "norm" in name else 0, 0.3)
             tensor.copy_(tensor.to(dtype))
-    return model
+    return model.eval()
+
+
+def tiny_llama(dtype=torch.float32, **settings):
+    return randomized(LlamaForCausalLM(LlamaConfig(**{**SIZES, **settings})), dtype)
 
 
 def edit_config(folder, remove=(), **changes):
