@@ -7,6 +7,7 @@
 #include "base/encoding.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "formats/pytorch.h"
 #include "formats/safetensors.h"
 
 namespace caravan {
@@ -36,13 +37,15 @@ ShardByTensor read_index(const Path& path) {
 
 void add_shard(const Path& path, FileTensors& tensors) {
   if (!is_present(path)) fail("the shard {} is missing; download it into the same folder", path.string());
-  add_safetensors(path, tensors);
+  if (path.extension() == ".safetensors") return add_safetensors(path, tensors);
+  add_pytorch_checkpoint(path, tensors);
 }
 
 }  // namespace
 
 std::optional<Path> find_weights(const Path& folder) {
-  for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
+  for (const char* name :
+       {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"}) {
     if (is_present(folder / name)) return folder / name;
   }
   return std::nullopt;

@@ -25,7 +25,7 @@ constexpr size_t kLeastTensorBytes = 24;
 class Part {
  public:
   explicit Part(const Path& path) : file_(path), reader_(file_) {
-    check_signature(file_, Format::gguf);
+    check_signature(file_, {Format::gguf});
     reader_.number<uint32_t>();
     check_version(reader_.number<uint32_t>());
     tensor_count_ = reader_.number<uint64_t>();

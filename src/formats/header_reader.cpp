@@ -14,8 +14,14 @@ constexpr uint64_t kMaxHeaderMemory = uint64_t{256} << 20;
 
 }  // namespace
 
-std::string HeaderReader::text() {
-  const auto length = number<uint64_t>();
+void HeaderReader::seek(uint64_t offset) {
+  if (offset > file_.size()) fail_damaged("it points beyond its end");
+  buffer_.clear();
+  buffer_start_ = offset;
+  used_ = 0;
+}
+
+std::string HeaderReader::bytes(uint64_t length) {
   expect(length, 1, 1);
   return {take(length), static_cast<size_t>(length)};
 }

@@ -19,12 +19,14 @@ class HeaderCutOff : public Error {
   using Error::Error;
 };
 
-// Reads the small fields at the start of a file through a buffer, and trusts no count or length in them.
+// Reads the small fields of a file through a buffer, and trusts no count or length in them.
 class HeaderReader {
  public:
   explicit HeaderReader(const File& file) : file_(file) {}
 
+  const Path& path() const { return file_.path(); }
   uint64_t position() const { return buffer_start_ + used_; }
+  void seek(uint64_t offset);
 
   template <class Number>
   Number number() {
@@ -33,8 +35,9 @@ class HeaderReader {
     return value;
   }
 
+  std::string bytes(uint64_t length);
   // A 64-bit length, and then that many bytes.
-  std::string text();
+  std::string text() { return bytes(number<uint64_t>()); }
 
   // Call before making room for `count` items: throws unless the file can hold them and memory should.
   void expect(uint64_t count, size_t least_file_bytes, size_t memory_bytes);

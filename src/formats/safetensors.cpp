@@ -53,7 +53,7 @@ StoredTensor parse_tensor(const std::string& name, const Json& entry, const std:
 
 void add_safetensors(const Path& path, FileTensors& tensors) {
   File file(path);
-  check_signature(file, Format::safetensors);
+  check_signature(file, {Format::safetensors});
   HeaderReader reader(file);
   const Json header = parse_json(reader.text(), "the header of " + path.string());
   std::vector<StoredTensor> stored;

@@ -1,12 +1,17 @@
 #pragma once
 
+#include <initializer_list>
+
 #include "base/file.h"
 
 namespace caravan {
 
-enum class Format { gguf, safetensors };
+enum class Format { unknown, gguf, safetensors, zip, pickle, llama2c };
 
-// Throws, saying what the file is instead, unless its first bytes are those of `format`.
-void check_signature(const File& file, Format format);
+// By the file's first bytes. PyTorch writes ZIP archives and pickles.
+Format format_of(const File& file);
+
+// Throws, saying what the file is instead, unless it has one of the `wanted` formats.
+Format check_signature(const File& file, std::initializer_list<Format> wanted);
 
 }  // namespace caravan

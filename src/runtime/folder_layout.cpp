@@ -37,6 +37,18 @@ std::optional<std::string> card_field(const std::string& card, const std::string
 
 }  // namespace
 
+Outline FolderLayout::outline() {
+  if (!outline_) outline_ = outline_without_weights();
+  if (!outline_) unclaimed_ = open();
+  return *outline_;
+}
+
+OpenModel FolderLayout::open() {
+  OpenModel model = unclaimed_ ? *std::exchange(unclaimed_, std::nullopt) : load();
+  outline_.emplace(model.first, model.second->tensors());
+  return model;
+}
+
 Tokenizer FolderLayout::tokenizer() { return Tokenizer::from_folder(text_folder_); }
 
 std::optional<ChatTemplate> FolderLayout::chat_template(const std::optional<std::string>& replacement) {
@@ -71,7 +83,5 @@ Outline implied_outline(ModelSpec spec, WeightType type) {
   for (const TensorSpec& tensor : tensor_specs(spec)) tensors[tensor.name] = {type, shape_of(spec, tensor)};
   return {std::move(spec), std::move(tensors)};
 }
-
-Outline outline_of(OpenModel model) { return {std::move(model.first), model.second->tensors()}; }
 
 }  // namespace caravan

@@ -5,9 +5,11 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "formats/folder_weights.h"
+#include "formats/foreign.h"
 #include "model/families.h"
 #include "model/sources.h"
 #include "model/tensors.h"
+#include "runtime/folder_contents.h"
 #include "runtime/folder_layout.h"
 
 namespace caravan {
@@ -25,80 +27,83 @@ WeightType declared_type(const Json& config) {
 // config.json beside safetensors or PyTorch files, as transformers saves a model.
 class HuggingFaceLayout final : public FolderLayout {
  public:
-  HuggingFaceLayout(const Path& folder, uint64_t weight_bytes)
-      : FolderLayout(folder), folder_(folder), weight_bytes_(weight_bytes) {}
+  HuggingFaceLayout(const Path& folder, std::optional<Path> weights, uint64_t pending_bytes)
+      : FolderLayout(folder), folder_(folder), weights_(std::move(weights)), pending_bytes_(pending_bytes) {}
 
   Path path() const override { return folder_; }
 
-  Outline outline() override {
-    const std::optional<Path> weights = find_weights(folder_);
-    if (weights && std::ranges::all_of(shards_of(*weights), is_present)) return outline_of(open());
-
-    const Json config = read_config();
-    const ModelSpec spec = spec_from_config(config);
-    return implied_outline(spec, expected_type(spec, declared_type(config)));
-  }
-
-  OpenModel open() override {
-    ModelSpec spec = spec_from_config(read_config());
-    std::unique_ptr<FileTensors> source = open_weights(weights());
-    for (const TensorSpec& tensor : tensor_specs(spec)) source->check_readable(tensor.hugging_face_name);
-    if (spec.tied_output && has_own_output(*source)) spec.tied_output = false;
-    std::unique_ptr<TensorSource> renamed = in_gguf_conventions(std::move(source), spec);
-    return {std::move(spec), std::move(renamed)};
-  }
-
   std::vector<Path> weight_files() override {
-    const Path entry = weights();
-    std::vector<Path> files = shards_of(entry);
-    if (files.front() != entry) files.push_back(entry);
+    std::vector<Path> files = shards_of(weights());
+    if (files.front() != weights()) files.push_back(weights());
     files.push_back(folder_ / "config.json");
     return files;
   }
 
  private:
+  std::optional<Outline> outline_without_weights() override {
+    if (weights_ && std::ranges::all_of(shards_of(*weights_), is_present)) return std::nullopt;
+    const Json config = read_config();
+    const ModelSpec spec = spec_from_config(config);
+    return implied_outline(spec, expected_type(spec, declared_type(config)));
+  }
+
+  OpenModel load() override {
+    ModelSpec spec = spec_from_config(read_config());
+    std::unique_ptr<FileTensors> source = open_weights(weights());
+    // MLX keeps a quantized matrix as three tensors.
+    const auto is_mlx = [](const auto& tensor) { return tensor.first.ends_with(".biases"); };
+    if (std::ranges::any_of(source->tensors(), is_mlx)) refuse_foreign(Foreign::mlx, folder_);
+    for (const TensorSpec& tensor : tensor_specs(spec)) source->check_readable(tensor.hugging_face_name);
+    if (spec.tied_output && has_distinct_output(*source)) {
+      log_info("config.json ties the output matrix to the embedding, but the weights hold their own, which is used.");
+      spec.tied_output = false;
+    }
+    std::unique_ptr<TensorSource> renamed = in_gguf_conventions(std::move(source), spec);
+    return {std::move(spec), std::move(renamed)};
+  }
+
+  // What the folder holds instead of a model explains more than a fault in its config would.
   Json read_config() const {
+    if (!weights_ && pending_bytes_ == 0) refuse_other_weights(folder_);
+    if (is_present(folder_ / "adapter_config.json") &&
+        (is_present(folder_ / "adapter_model.safetensors") || is_present(folder_ / "adapter_model.bin"))) {
+      fail(
+          "{} holds both a model and an adapter (LoRA), which Caravan would not apply. Merge them (in PEFT, "
+          "merge_and_unload), or move the adapter's files away to run the model alone.",
+          folder_.string());
+    }
     if (!is_present(folder_ / "config.json")) {
-      fail("{} has no config.json, so it is not a Hugging Face model folder. For a GGUF model, name the file itself.",
-           folder_.string());
+      fail("{} has no config.json, params.json or GGUF file, so it is not a model's folder.", folder_.string());
     }
     return read_json_file(folder_ / "config.json");
   }
 
-  Path weights() const {
-    if (const std::optional<Path> found = find_weights(folder_)) return *found;
-    fail("{} holds no weights: there is no model.safetensors or model.safetensors.index.json", folder_.string());
+  const Path& weights() const {
+    if (weights_) return *weights_;
+    fail(
+        "{} holds no weights: there is no model.safetensors, pytorch_model.bin or index of their shards. Download them "
+        "into the same folder.",
+        folder_.string());
   }
 
   // The size of a download is better evidence than the config, which is often copied from another model.
   WeightType expected_type(const ModelSpec& spec, WeightType declared) const {
-    if (weight_bytes_ == 0) return declared;
+    if (pending_bytes_ == 0) return declared;
     uint64_t bytes_as_f32 = 0;
     for (const auto& [name, info] : implied_outline(spec, WeightType::f32).second) bytes_as_f32 += info.bytes();
-    if (weight_bytes_ >= bytes_as_f32) return WeightType::f32;
+    if (pending_bytes_ >= bytes_as_f32) return WeightType::f32;
     return declared == WeightType::f32 ? WeightType::bf16 : declared;
   }
 
-  // Remembered, since finding out may read both matrices.
-  bool has_own_output(const TensorSource& source) {
-    if (!has_own_output_) {
-      has_own_output_ = has_distinct_output(source);
-      if (*has_own_output_) {
-        log_info("config.json ties the output matrix to the embedding, but the weights hold their own, which is used.");
-      }
-    }
-    return *has_own_output_;
-  }
-
   Path folder_;
-  uint64_t weight_bytes_;
-  std::optional<bool> has_own_output_;
+  std::optional<Path> weights_;
+  uint64_t pending_bytes_;
 };
 
 }  // namespace
 
-std::unique_ptr<Layout> hugging_face_layout(const Path& folder, uint64_t weight_bytes) {
-  return std::make_unique<HuggingFaceLayout>(folder, weight_bytes);
+std::unique_ptr<Layout> hugging_face_layout(const Path& folder, std::optional<Path> weights, uint64_t pending_bytes) {
+  return std::make_unique<HuggingFaceLayout>(folder, std::move(weights), pending_bytes);
 }
 
 }  // namespace caravan

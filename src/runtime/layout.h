@@ -41,7 +41,11 @@ class Layout {
 std::unique_ptr<Layout> find_layout(const HubModel& location);
 
 std::unique_ptr<Layout> gguf_layout(const HubModel& location);
-// `weight_bytes` is the size of weights that are still to be downloaded, or 0.
-std::unique_ptr<Layout> hugging_face_layout(const Path& folder, uint64_t weight_bytes);
+// `weights` is the file of weights or their index, if it is here. `pending_bytes` is 0 unless they are to be
+// downloaded.
+std::unique_ptr<Layout> hugging_face_layout(const Path& folder, std::optional<Path> weights, uint64_t pending_bytes);
+// `checkpoint` is a file to read in place of the folder's consolidated.NN.pth.
+std::unique_ptr<Layout> meta_layout(const Path& folder, std::optional<Path> checkpoint, bool is_pending);
+std::unique_ptr<Layout> llama2c_layout(const Path& file);
 
 }  // namespace caravan
