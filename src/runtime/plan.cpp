@@ -24,9 +24,11 @@ constexpr uint64_t kProgramBytes = uint64_t{16} << 20;
 constexpr uint64_t kThreadBytes = uint64_t{128} << 10;
 // For each token of the vocabulary, with its share of the merges: in the tokenizer, in a GGUF file's keys, and at the
 // peak of parsing a tokenizer.json.
-constexpr uint64_t kTokenizerBytes = 128;
-constexpr uint64_t kGgufKeyBytes = 128;
-constexpr uint64_t kParsingBytes = 1024;
+constexpr uint64_t kTokenizerBytes = 112;
+constexpr uint64_t kGgufKeyBytes = 96;
+constexpr uint64_t kParsingBytes = 224;
+// For each token of a sequence: its text, and its id in the prompt, the engine and the reply.
+constexpr uint64_t kTextBytes = 64;
 // A thread converts a panel of rows at a time while loading, and about a megabyte while writing a copy.
 constexpr uint64_t kRowsPerRead = 32;
 constexpr uint64_t kBytesPerWrite = uint64_t{1} << 20;
@@ -147,7 +149,7 @@ class Planner {
     }
     plan.bytes.cache = cache_bytes(spec_, plan.kv, plan.capacity.pages);
     plan.bytes.working = working_bytes(spec_, plan.tensors, plan.capacity, plan.threads) + loading_bytes(model_, plan) +
-                         most_streaming_bytes(plan);
+                         most_streaming_bytes(plan) + kTextBytes * context * sequences;
     return plan.fits();
   }
 

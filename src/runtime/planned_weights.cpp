@@ -42,9 +42,8 @@ void write_copy(ModelFiles& files, const Plan& plan, const Path& path) {
   Metadata keys;
   keys.values["general.file_type"] = int64_t{file_type_of(*plan.mix)};
   Progress progress(bytes);
-  uint64_t shown = 0;
-  write_gguf(path, keys, *weights, plan.threads,
-             [&](uint64_t done, uint64_t /*total*/) { progress.received(done - std::exchange(shown, done), done); });
+  uint64_t done = 0;
+  write_gguf(path, keys, *weights, plan.threads, [&](uint64_t more) { progress.received(more, done += more); });
 }
 
 std::unique_ptr<TensorSource> make_copy(ModelFiles& files, const CopyShelf& shelf, const Plan& plan) {
