@@ -14,6 +14,7 @@ fi
 
 VENV=${CARAVAN_TEST_VENV:-${XDG_CACHE_HOME:-$HOME/.cache}/caravan/test-venv}
 [[ $VENV == /* ]] || VENV=$PWD/$VENV
+LLAMA_CPP=${VENV%/}-llama.cpp
 cd "$ROOT"
 
 step() { say "== $* (at $((SECONDS / 60)) min $((SECONDS % 60)) s)"; }
@@ -28,6 +29,13 @@ prepare_python() {
     python3 -m venv "$VENV"
   fi
   "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile -r tests/requirements.txt
+}
+
+# llama.cpp judges the GGUF files that Caravan writes.
+prepare_llama_cpp() {
+  [[ -z ${LLAMA_CPP_BIN:-} && ! -x $LLAMA_CPP/bin/llama-perplexity ]] && has micromamba || return 0
+  say "Installing llama.cpp from conda-forge into $LLAMA_CPP (once)."
+  micromamba create --yes --quiet --prefix "$LLAMA_CPP" --channel conda-forge 'llama.cpp=*=cpu*' >/dev/null || true
 }
 
 step "Build"
@@ -46,6 +54,9 @@ scripts/test_arm.sh
 
 step "Acceptance tests"
 prepare_python
+prepare_llama_cpp
+[[ ! -x $LLAMA_CPP/bin/llama-perplexity ]] || export LLAMA_CPP_BIN=${LLAMA_CPP_BIN:-$LLAMA_CPP/bin}
+[[ -n ${LLAMA_CPP_BIN:-} ]] || say "Skipping llama.cpp's checks: name its folder in LLAMA_CPP_BIN, or install micromamba."
 CARAVAN_BINARY=$BUILD/caravan "$VENV/bin/python" -m pytest tests/acceptance
 
 step "Lint"

@@ -23,7 +23,6 @@ struct Fields {
 CARAVAN_INLINE Words byte_bits(Words words, int from, int count, int to = 0) {
 #ifdef CARAVAN_NEON
   // A shift of single bytes often leaves nothing to mask.
-  using Bytes = uint8_t __attribute__((vector_size(sizeof words)));
   const Bytes moved = from >= to ? as<Bytes>(words) >> (from - to) : as<Bytes>(words) << (to - from);
   if (from + count == 8 && to == 0) return as<Words>(moved);
   return as<Words>(moved & static_cast<uint8_t>(((1U << count) - 1) << to));

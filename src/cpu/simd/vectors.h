@@ -22,6 +22,7 @@ inline constexpr int kLanes = CARAVAN_LANES;
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
+using Bytes = uint8_t __attribute__((vector_size(4 * kLanes)));
 
 template <class T>
 CARAVAN_INLINE T load(const void* address) {
