@@ -6,6 +6,7 @@
 #include "base/encoding.h"
 #include "base/error.h"
 #include "model/tensors.h"
+#include "text/tokenizer_files.h"
 
 namespace caravan {
 namespace {
@@ -73,10 +74,7 @@ std::optional<std::string> FolderLayout::licence() {
   return name == "other" ? card_field(card, "license_name").value_or(*name) : name;
 }
 
-bool has_tokenizer(const Path& folder) {
-  return is_present(folder / "tokenizer.json") || is_present(folder / "tokenizer.model") ||
-         is_present(folder / "tokenizer.bin");
-}
+bool has_tokenizer(const Path& folder) { return find_tokenizer_file(folder).has_value(); }
 
 Outline implied_outline(ModelSpec spec, WeightType type) {
   TensorTable tensors;

@@ -178,7 +178,7 @@ TokenizerSpec spec_of(Model model) {
   }
   spec.bos = vocabulary.find(model.bos);
   spec.eos = vocabulary.find(model.eos);
-  spec.padding = vocabulary.find(model.padding);
+  spec.unused.padding = vocabulary.find(model.padding);
   spec.add_bos = true;
   return spec;
 }

@@ -94,7 +94,7 @@ Tokenizer::Parts::Parts(TokenizerSpec spec)
       bpe(std::move(spec.bpe)),
       pipeline(std::move(spec.pipeline)),
       added(std::move(spec.added)),
-      padding(spec.padding) {
+      unused(spec.unused) {
   for (const AddedToken& token : added) {
     control[token.id] = token.special;
     if (is_structure(token)) bpe.withhold(token.id);

@@ -169,7 +169,8 @@ void read_special_tokens(std::optional<int64_t> leading, const Settings& setting
   for (const Json* file : {&settings.tokenizer_config, &settings.special_tokens_map}) {
     if (const auto id = adopt_named_token(member(*file, "bos_token"), spec)) starts.push_back(*id);
     if (const auto id = adopt_named_token(member(*file, "eos_token"), spec)) spec.end.push_back(*id);
-    if (!spec.padding) spec.padding = find_token(token_name(member(*file, "pad_token")), spec);
+    if (const auto id = find_token(token_name(member(*file, "unk_token")), spec)) spec.unused.unknown = id;
+    if (const auto id = find_token(token_name(member(*file, "pad_token")), spec)) spec.unused.padding = id;
   }
   for (const Json* file : {&settings.generation_config, &settings.config, &member(settings.config, "text_config")}) {
     append_ids(member(*file, "bos_token_id"), starts);

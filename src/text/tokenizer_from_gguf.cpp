@@ -93,8 +93,6 @@ void read_special_ids(const Metadata& metadata, TokenizerSpec& spec) {
     if (const auto id = metadata.integer(key)) spec.end.push_back(*id);
   }
   if (const auto* ids = metadata.integers(kEndTokensKey)) spec.end.insert(spec.end.end(), ids->begin(), ids->end());
-  const int64_t padding = metadata.integer("tokenizer.ggml.padding_token_id").value_or(-1);
-  if (padding >= 0 && padding < spec.bpe.vocabulary().size()) spec.padding = static_cast<Token>(padding);
   spec.add_bos = metadata.boolean("tokenizer.ggml.add_bos_token").value_or(spec.add_bos);
 }
 

@@ -23,6 +23,12 @@ struct TextPipeline {
   std::string description;  // of the stages before the encoding, for messages
 };
 
+// Tokens that the files name and that only other programs and chat templates ask for.
+struct UnusedIds {
+  std::optional<Token> unknown;
+  std::optional<Token> padding;
+};
+
 // What a model's files declare, in the same form whichever files they are.
 struct TokenizerSpec {
   Bpe bpe;
@@ -34,7 +40,7 @@ struct TokenizerSpec {
   std::optional<int64_t> eos;
   bool add_bos = false;
   std::vector<int64_t> end;
-  std::optional<Token> padding;
+  UnusedIds unused;
 };
 
 struct Tokenizer::Parts {
@@ -49,7 +55,7 @@ struct Tokenizer::Parts {
   TextPipeline pipeline;
   // Only passed on to GGUF files.
   std::vector<AddedToken> added;
-  std::optional<Token> padding;
+  UnusedIds unused;
 };
 
 }  // namespace caravan

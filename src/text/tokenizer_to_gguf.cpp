@@ -77,11 +77,11 @@ class KeyWriter {
     if (!flags.empty()) keys_.values[kTokenFlagsKey] = std::move(flags);
   }
 
-  void write_special_ids(const SpecialTokens& special, std::optional<Token> padding) {
+  void write_special_ids(const SpecialTokens& special, const UnusedIds& unused) {
     set_id("bos", special.bos);
     set_id("eos", special.eos);
-    set_id("unknown", bpe_.options().unknown);
-    set_id("padding", padding);
+    set_id("unknown", unused.unknown ? unused.unknown : bpe_.options().unknown);
+    set_id("padding", unused.padding);
     set("add_bos_token", special.add_bos);
 
     // Readers find the well-known ones by their text.
@@ -176,7 +176,7 @@ Metadata Tokenizer::gguf_keys(int vocabulary) const {
   KeyWriter writer(parts_->bpe, vocabulary);
   writer.write_pipeline(parts_->pipeline);
   writer.write_tokens(parts_->added);
-  writer.write_special_ids(parts_->special, parts_->padding);
+  writer.write_special_ids(parts_->special, parts_->unused);
   return writer.take();
 }
 

@@ -83,6 +83,15 @@ TEST(ChatTemplate, ContentBecomesAStringWhereOneIsNeeded) {
   EXPECT_EQ(show(given("{{ messages[0].content[1].text }}"), messages), "«B»");
 }
 
+TEST(ChatTemplate, ContentBecomesPartsWhereAStringIsDroppedOrRefused) {
+  const char* drops =
+      "{% for part in messages[0].content | selectattr('type', 'eq', 'text') %}{{ part.text }}{% endfor %}";
+  EXPECT_EQ(show(given(drops)), "«Hi»");
+  EXPECT_EQ(show(given("{{ '>' + messages[0].content[0].text }}")), ">«Hi»");
+  // Parts printed as a Python list are no better than nothing.
+  EXPECT_EQ(show(given("[{{ messages[0].content | trim }}]"), R"([{"role": "user", "content": " "}])"), "[]");
+}
+
 TEST(ChatTemplate, ArgumentsTakeTheFormThatIsNeeded) {
   const auto calling = [](const std::string& arguments) {
     return R"([{"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": )" + arguments + "}}]}]";

@@ -11,6 +11,7 @@
 #include <functional>
 #include <map>
 #include <random>
+#include <set>
 
 #include "base/error.h"
 #include "text/pattern.h"
@@ -288,11 +289,54 @@ TEST(SpecialTokens, EndsComeFromGgufKeysAndWellKnownNames) {
     keys.set(kind + "_token_id", int64_t{keys.add("<" + kind + ">")});
   keys.add("<|im_end|>", kControl);
   keys.add("<end_of_turn>");
-  EXPECT_THAT(keys.load().special().end, ElementsAre(257, 258, 259, 260));
+  EXPECT_THAT(keys.load().special().end, ElementsAre(257, 258, 259, 260, 261));
+  EXPECT_TRUE(keys.load().is_control(261));
   EXPECT_TRUE(keys.load().is_control(257));
   EXPECT_TRUE(keys.load().special().add_bos);
   keys.set("add_bos_token", false);
   EXPECT_FALSE(keys.load().special().add_bos);
+}
+
+TEST(GgufKeys, KeepEveryEndTokenAndDropAddedTokensPastTheRows) {
+  Keys keys = byte_level();
+  keys.set("eos_token_ids", std::vector<int64_t>{keys.add("<a>"), keys.add("<b>"), keys.add("<c>"), keys.add("<d>")});
+  keys.add("<image>", kControl);
+  const Tokenizer source = keys.load();
+  const Tokenizer copy = Tokenizer::from_gguf(source.gguf_keys(260));
+  EXPECT_THAT(copy.special().end, ElementsAre(256, 257, 258, 259));
+  EXPECT_EQ(copy.size(), 260);
+  EXPECT_THAT([&] { source.gguf_keys(200); }, ThrowsMessage<Error>(HasSubstr("only 200 rows")));
+}
+
+TEST(GgufKeys, SpellNoTokenTwice) {
+  Keys keys = byte_level();
+  const Token added = keys.add("a", kUserDefined);
+  const Metadata written = keys.load().gguf_keys(258);
+  const Texts& tokens = *written.texts("tokenizer.ggml.tokens");
+  EXPECT_EQ(std::set(tokens.begin(), tokens.end()).size(), 258U);
+  EXPECT_THAT(Tokenizer::from_gguf(written).encode({"a"}), ElementsAre(added));
+}
+
+TEST(GgufKeys, RefuseANameThatWouldIgnoreMergesWhereItMatters) {
+  const Folder folder({{"tokenizer.json", R"({"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+      "model": {"vocab": {"a": 0, "b": 1, "ab": 2}, "merges": [], "ignore_merges": true}})"},
+                       {"config.json", "{}"}});
+  EXPECT_THAT([&] { folder.load().gguf_keys(3); }, ThrowsMessage<Error>(HasSubstr("matters to 'ab'")));
+}
+
+TEST(SentencePieceGguf, GemmaHasNoSpacePrefixUnlessTheFileSays) {
+  Keys keys = sentencepiece();
+  keys.metadata.values["general.architecture"] = std::string("gemma3");
+  EXPECT_THAT(pieces(keys.load(), {"a"}), ElementsAre("a"));
+  keys.set("add_space_prefix", true);
+  EXPECT_THAT(pieces(keys.load(), {"a"}), ElementsAre(" a"));
+}
+
+TEST(SpecialTokens, ALlama2cStoryEndsWhereTheNextBegins) {
+  std::string file("\x08\0\0\0", 4);
+  for (int id = 0; id < 260; ++id) file += std::string("\0\0\0\0\x05\0\0\0", 8) + (id == 0 ? "<unk>" : "piece");
+  const Folder folder({{"tokenizer.bin", file}, {"config.json", "{}"}});
+  EXPECT_THAT(folder.load().special().end, ElementsAre(1, 2));
 }
 
 TEST(LoadErrors, NameWhatIsWrongInGguf) {
