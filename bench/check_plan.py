@@ -14,6 +14,7 @@ from engines import BenchError, finished
 
 ANSWER_TOKENS = 16
 REPEATS = 5
+UNMEASURED = {"peak_rss_bytes": 0, "decode_tps": 0}
 
 
 class Checker:
@@ -47,7 +48,7 @@ class Checker:
 def check(checker: Checker, skipped: list[str]) -> tuple[list[str], bool]:
     checker.json("bench", "--prefill", 0, "--decode", 1, "--repeat", 1)  # so that any copy is made before the plan
     plan = checker.json("doctor")
-    full = checker.bench(checker.context - ANSWER_TOKENS - 2, 0)
+    full = UNMEASURED if "full" in skipped else checker.bench(checker.context - ANSWER_TOKENS - 2, 0)
     empty = checker.bench(0, 0 if "prefill" in skipped else 512)
     peaks = [0 if "run" in skipped else checker.peak_of_run(), full["peak_rss_bytes"]]
     rates = [
@@ -64,14 +65,16 @@ def check(checker: Checker, skipped: list[str]) -> tuple[list[str], bool]:
         *(f"{predicted:.1f} / {measured:.1f}" if measured else "" for predicted, measured in rates),
     ]
     within_plan = all(0.9 <= share <= 1 for share in shares if share)
-    return cells, within_plan and all(abs(predicted / measured - 1) <= 0.3 for predicted, measured in rates[:2])
+    return cells, within_plan and all(
+        abs(predicted / measured - 1) <= 0.3 for predicted, measured in rates[:2] if measured
+    )
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+", metavar="MODEL")
     parser.add_argument("--context", type=int, default=4096)
-    parser.add_argument("--skip", action="append", default=[], choices=["run", "prefill"], help="to save time")
+    parser.add_argument("--skip", action="append", default=[], choices=["run", "full", "prefill"], help="to save time")
     parser.add_argument("--caravan", type=Path, default=Path(__file__).parents[1] / "build" / "caravan")
     arguments = parser.parse_args()
 

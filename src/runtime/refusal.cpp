@@ -33,11 +33,12 @@ class Adviser {
 
   std::vector<std::string> ways() && {
     smaller_cache();
-    if (model_.can_be_quantized()) {
-      smaller_mix();
-    } else {
+    if (const std::optional<std::string> name = smaller_file_on_hub()) {
+      ways_.push_back("use " + *name);
+    } else if (!model_.can_be_quantized()) {
       smaller_file();
     }
+    if (model_.can_be_quantized()) smaller_mix();
     smaller_model();
     from_disk();
     more_memory();
@@ -79,7 +80,6 @@ class Adviser {
   }
 
   void smaller_file() {
-    if (const std::optional<std::string> name = smaller_file_on_hub()) return ways_.push_back("use " + *name);
     Wishes in_memory = wishes_;
     in_memory.options.from_disk = false;
     for (const Mix mix : kLoadMixes) {
@@ -91,7 +91,7 @@ class Adviser {
 
   // The largest of the repository's other files that would fit, of the types that Caravan runs.
   std::optional<std::string> smaller_file_on_hub() const {
-    if (to_download_.empty() || !nearest_.on_disk.empty()) return std::nullopt;
+    if (to_download_.empty() || !model_.is_gguf || !nearest_.on_disk.empty()) return std::nullopt;
     const std::optional<HubName> name = meaning_of(to_download_).on_hub;
     if (!name) return std::nullopt;
     Listing files;
@@ -105,7 +105,8 @@ class Adviser {
     for (const auto& [stem, paths] : weights_by_model(files)) {
       uint64_t bytes = 0;
       for (const std::string& path : paths) bytes += files.at(path).size;
-      if (stem.empty() || bytes + others > nearest_.budget_bytes) continue;
+      // Matrices are padded in memory.
+      if (stem.empty() || bytes + bytes / 64 + others > nearest_.budget_bytes) continue;
       const std::string type = shortest_type(stem, files);
       if (is_runnable(type)) fitting[bytes] = HubName{name->repo, type}.text();
     }

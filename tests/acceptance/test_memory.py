@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import gguf
 import pytest
 import torch
+from hub_user import REPO, gguf_files
 from logits import random_ids
 from tiny_models import SIZES, gguf_tensors, tiny_llama, write_gguf
 
@@ -196,6 +197,17 @@ def test_a_gguf_header_is_planned_like_its_file(caravan, tmp_path):
     assert header["fits"]
     assert header["planned_bytes"] == whole["planned_bytes"]
     assert 0 < header["predicted_full_decode_tps"] < header["predicted_decode_tps"]
+
+
+def test_a_hub_file_is_refused_with_the_largest_of_its_repository_that_fits(user, hub, tmp_path):
+    hub.files.clear()
+    hub.files |= gguf_files(tmp_path, "m-F32.gguf")
+    sizes = {"Q8_0": 590_000, "IQ3_S": 300_000, "Q4_K_M": 200_000, "Q2_K": 100_000}
+    hub.files |= {f"m-{kind}.gguf": bytes(size) for kind, size in sizes.items()}
+    plan = user.json("doctor", f"{REPO}:F32", "--quantize", "none", "--max-memory", "1M")
+    said = user.run(f"{REPO}:F32", "--max-memory", plan["planned_bytes"] - 200_000, status=1).stderr
+    assert f"use {REPO}:Q4_K_M" in said
+    assert not (user.snapshot / "m-F32.gguf").exists()
 
 
 def test_a_refusals_advice_works(caravan, start):

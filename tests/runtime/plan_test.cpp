@@ -129,6 +129,14 @@ TEST(Plan, FromDiskLeavesTheEmbeddingFirstAndFillsTheBudget) {
   EXPECT_NEAR(half.bytes.weights + bytes_on_disk(half), plan(model, 16 * kGiB).bytes.weights, kMiB);
 }
 
+TEST(Plan, FromDiskLeavesExpertsBeforeWhatEveryTokenReads) {
+  ModelSpec spec = large().spec;
+  for (LayerSpec& layer : spec.layers) layer.experts = {8, 2};
+  const Plan planned = plan(with_tensors(spec, WeightType::q4_k), 8 * kGiB, {.from_disk = true});
+  EXPECT_TRUE(planned.fits());
+  EXPECT_THAT(planned.on_disk, testing::Each(testing::AnyOf("token_embd.weight", HasSubstr("_exps."))));
+}
+
 TEST(Plan, FromDiskNeedsAGgufFileOrACopy) {
   EXPECT_FALSE(plan(large(), 2 * kGiB, {.quantize = "none", .from_disk = true}).fits());
   EXPECT_FALSE(plan(large(), 2 * kGiB, {.quantize = "q4_0", .from_disk = true}).fits());
