@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <set>
 
 #include "base/encoding.h"
 #include "base/error.h"
@@ -54,17 +55,14 @@ CatalogEntry entry_of(const Copy& copy) {
 
 // By name too, since the source may be gone. A snapshot's folder also holds the GGUF files of other models.
 std::vector<Copy> copies_of(const std::string& name, const std::vector<Path>& sources) {
-  std::vector<Copy> copies;
+  std::set<Path> by_source;
   for (const Path& source : sources) {
-    for (Copy& copy : copies_under(source)) {
-      if (copy.source_path.filename() == source.filename()) copies.push_back(std::move(copy));
+    for (const Copy& copy : copies_under(source)) {
+      if (copy.source_path.filename() == source.filename()) by_source.insert(copy.path);
     }
   }
-  for (Copy& copy : list_copies()) {
-    if (copy.source_name == name) copies.push_back(std::move(copy));
-  }
-  std::ranges::sort(copies, {}, &Copy::path);
-  copies.erase(std::ranges::unique(copies, {}, &Copy::path).begin(), copies.end());
+  std::vector<Copy> copies = list_copies();
+  std::erase_if(copies, [&](const Copy& copy) { return copy.source_name != name && !by_source.contains(copy.path); });
   return copies;
 }
 

@@ -26,6 +26,7 @@ def test_fetches_only_what_is_needed_and_huggingface_hub_finds_it(user, hub):
     for name in [*SUPPORT, WEIGHTS]:
         assert hf_hub_download(REPO, name, local_files_only=True, **user.python) == str(user.snapshot / name)
         assert (user.snapshot / name).readlink().as_posix() == f"../../blobs/{blob_name(name, hub.files[name])}"
+    assert snapshot_download(REPO, local_files_only=True, **user.python) == str(user.snapshot)
     scan = scan_cache_dir(user.cache)
     assert (scan.warnings, [repo.nb_files for repo in scan.repos]) == ([], [5])
     snapshot_download(REPO, allow_patterns=[*SUPPORT, WEIGHTS], **user.python)
