@@ -27,18 +27,13 @@ bool check_fit(const ModelFiles& files, const LoadOptions& options) {
 void pull_command(const CommonArguments& common) {
   ModelFiles files(locate_newest(common.model));
   const bool fits = check_fit(files, common.load);
-  const bool was_missing = files.missing_bytes() > 0;
-  if (was_missing) files.tokenizer();  // a fault in it should cost no download
+  if (files.missing_bytes() > 0) files.tokenizer();  // a fault in it should cost no download
   files.download();
 
-  if (!common.json) {
-    return write_output(
-        fmt::format("{} is {}: {}\n", files.name(), was_missing ? "ready" : "already here", files.path().string()));
-  }
+  if (!common.json) return write_output(fmt::format("{} is ready: {}\n", files.name(), files.path().string()));
   JsonResult result;
   result.text("name", files.name());
   result.text("path", files.path().string());
-  result.flag("fetched", was_missing);
   result.flag("fits", fits);
   result.print();
 }

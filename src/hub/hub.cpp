@@ -66,6 +66,8 @@ class Lookup {
     }
     const Paths weights =
         is_tokenizer_alone ? Paths{} : select_weights(form, name_, revision.files, cache_.snapshot(revision.commit));
+    // A checkpoint has no config, and its layout reads only the file itself.
+    if (form == Form::checkpoint) fetch_files(remote, cache_, revision, weights, title_);
     HubModel model = describe(revision, form, weights);
     if (!model.download) {
       cache_.save(revision);
@@ -138,7 +140,7 @@ class Lookup {
       fetch_files(remote, lookup.cache_, revision, weights, lookup.title_);
       lookup.cache_.set_main(revision.commit);
     };
-    if (is_file_form(form)) {
+    if (form == Form::gguf) {
       model.peek = [lookup = *this, revision, weights, starts](uint64_t bytes) {
         RemoteRepo remote = lookup.connect();
         return starts->extend(remote, revision, weights, bytes);

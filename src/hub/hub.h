@@ -29,8 +29,8 @@ enum class Want {
   newest_model,  // asks the hub even if the model is here
 };
 
-// Fetches configs and tokenizers, and no weights. Makes no connection if the cache holds what is wanted. `title` names
-// the model for the user.
+// Fetches configs and tokenizers, and no weights but a llama2.c checkpoint. Makes no connection if the cache holds what
+// is wanted. `title` names the model for the user.
 HubModel find_on_hub(const HubName& name, const std::string& title, Want want);
 // The whole model, if the cache holds it. Never connects.
 std::optional<HubModel> find_in_cache(const HubName& name);

@@ -9,8 +9,8 @@
 namespace caravan {
 
 // Finds the model that the user means by `name`: a path, which is returned as it is; a model in an Ollama store; an
-// alias; a hub name or the address of a hub page. Makes no connection if the model is on this machine, and fetches no
-// weights. Without `needs_weights`, a tokenizer alone will do.
+// alias; a hub name or the address of a hub page. Makes no connection if the model is on this machine.
+// Without `needs_weights`, a tokenizer alone will do.
 HubModel locate(const std::string& name, bool needs_weights);
 // The same, but asks the hub for its newest revision even if the cache holds one.
 HubModel locate_newest(const std::string& name);

@@ -6,14 +6,18 @@ import resource
 import shutil
 import signal
 import time
+from pathlib import Path
 
 import pexpect
 import pytest
 import safetensors.numpy
+import sentencepiece
 import torch
+from checkpoints import write_export, write_meta
 from hub_user import REPO, RUN, SUPPORT, WEIGHTS, gguf_files, tiny_tensors
 from huggingface_hub import hf_hub_download, scan_cache_dir, snapshot_download
 from mock_hub import COMMIT, MockHub, blob_name
+from tiny_models import tiny_llama
 
 
 def test_fetches_only_what_is_needed_and_huggingface_hub_finds_it(user, hub):
@@ -102,12 +106,35 @@ def test_fetches_pytorch_files_only_where_there_are_no_safetensors(user, hub):
     assert hub.fetched() == sorted([*SUPPORT, "pytorch_model.bin"])
 
 
+@pytest.mark.parametrize("layout", ["meta", "llama2.c"])
+def test_fetches_a_checkpoint_with_its_tokenizer(user, hub, tmp_path, layout):
+    folder = tmp_path / "published"
+    folder.mkdir()
+    with (folder / "tokenizer.model").open("wb") as file:
+        prose, options = Path(__file__).with_name("prose.txt"), {"byte_fallback": True, "minloglevel": 2}
+        options |= {"model_type": "bpe", "normalization_rule_name": "identity", "remove_extra_whitespaces": False}
+        sentencepiece.SentencePieceTrainer.train(input=prose, model_writer=file, vocab_size=400, **options)
+    model = tiny_llama(vocab_size=400)
+    local = write_meta(folder, model, shards=2) if layout == "meta" else write_export(folder / "stories.bin", model, 0)
+    needed = {path.name: path.read_bytes() for path in folder.iterdir()}
+    hub.files = needed | {"stories.pt": b"another form", "checklist.chk": b""}
+
+    user.call("pull", REPO)
+    assert hub.fetched() == sorted(needed)
+    hub.close()
+    assert user.run().stdout == user.run(local).stdout
+    [(name, _, state)] = user.listed()
+    assert state == "ready"
+    user.call("rm", name)
+    assert user.scanned() == {}
+
+
 def test_a_second_form_of_the_weights_is_not_fetched(user, hub):
     hub.files["pytorch_model.bin"] = as_pytorch()
     snapshot_download(REPO, ignore_patterns=["*.safetensors"], **user.python)
     hub.requests.clear()
     user.run()
-    assert not user.json("pull", REPO)["fetched"]
+    user.call("pull", REPO)
     assert hub.fetched() == []
 
 

@@ -51,8 +51,8 @@ def keep_a_copy(user, name):
 
 
 def test_pull_asks_for_a_newer_revision_and_run_does_not(user, hub):
-    assert user.json("pull", REPO) == {"name": REPO, "path": str(user.snapshot), "fetched": True, "fits": True}
-    assert "already here" in user.call("pull", REPO).stdout
+    assert user.json("pull", REPO) == {"name": REPO, "path": str(user.snapshot), "fits": True}
+    assert "is ready" in user.call("pull", REPO).stdout
     hub.commit, hub.files["generation_config.json"] = NEWER, b"{ }"
     hub.requests.clear()
     user.run()
@@ -288,12 +288,7 @@ def test_ollamas_models_run_in_place(user, hub, ggufs, tmp_path, named):
 
     for name in ["llama-3.2-1b", "mine", "Mine:latest", f"{REPO}:q8_0"]:
         assert "from Ollama's store" in user.run(name).stderr
-    assert user.json("pull", "llama3.2:1b") == {
-        "name": "llama3.2:1b",
-        "path": str(blob),
-        "fetched": False,
-        "fits": True,
-    }
+    assert user.json("pull", "llama3.2:1b") == {"name": "llama3.2:1b", "path": str(blob), "fits": True}
     assert user.json("show", "llama3.2:1b")["licence"] == "A LICENCE"
     assert user.listed() == [
         (name, "ollama", "ready") for name in ("hf.co/org/repo:Q8_0", "llama3.2:1b", "mine:latest")
