@@ -97,6 +97,14 @@ void level_sensitive_matrices(TensorTable& tensors, int layers) {
   }
 }
 
+// The value matrices meet their largest inputs with weights that Q4_0 rounds to zero, which is a third of all that it
+// loses. Q4_K takes the same bytes, and can shift its grid onto them.
+void shift_value_grids(TensorTable& tensors) {
+  for (auto& [name, info] : tensors) {
+    if (info.type == q4_0 && Place(name).holds_values() && fitting(q4_k, info) == q4_k) info.type = q4_k;
+  }
+}
+
 }  // namespace
 
 std::string_view name_of(Mix mix) { return recipe_of(mix).name; }
@@ -116,6 +124,7 @@ TensorTable in_mix(const ModelSpec& spec, const TensorTable& stored, Mix mix) {
     const WeightType wanted = customary_type(spec, recipe_of(mix), Place(name), has_eight_experts);
     info.type = stays_f32(name, info) ? f32 : fitting(wanted, info);
   }
+  if (mix == Mix::q4_0) shift_value_grids(tensors);
   if (mix == Mix::q4_k_m) level_sensitive_matrices(tensors, static_cast<int>(spec.layers.size()));
   return tensors;
 }
