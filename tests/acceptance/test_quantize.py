@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import resource
 import shutil
 import signal
@@ -40,12 +39,6 @@ def run(*command):
     result = subprocess.run(list(map(str, command)), capture_output=True, stdin=subprocess.DEVNULL, check=False)
     assert result.returncode == 0, result.stderr.decode(errors="replace")[-2000:]
     return result.stdout.decode(errors="replace")
-
-
-def peer(program):
-    if "LLAMA_CPP_BIN" not in os.environ:
-        pytest.skip("LLAMA_CPP_BIN is not set")
-    return Path(os.environ["LLAMA_CPP_BIN"], program)
 
 
 def quantize(caravan, model, output, mix, *options, **settings):
@@ -235,26 +228,26 @@ def test_a_stopped_run_leaves_nothing(caravan, large, tmp_path, number, status):
 
 
 @pytest.mark.parametrize("mix", QUANTIZED)
-def test_llama_cpp_runs_the_file_and_makes_none_smaller(caravan, generated, tmp_path, mix):
-    program = peer("llama-quantize")
+def test_llama_cpp_runs_the_file_and_makes_none_smaller(caravan, llama_cpp, generated, tmp_path, mix):
     ours = quantize(caravan, generated, tmp_path / "ours.gguf", mix)
-    run(program, quantize(caravan, generated, tmp_path / "wide.gguf", "bf16"), tmp_path / "theirs.gguf", mix)
+    wide = quantize(caravan, generated, tmp_path / "wide.gguf", "bf16")
+    run(llama_cpp / "llama-quantize", wide, tmp_path / "theirs.gguf", mix)
     assert ours.stat().st_size <= (tmp_path / "theirs.gguf").stat().st_size
-    assert "hello" in run(peer("llama-simple"), "-m", ours, "-n", 1, "hello")
+    assert "hello" in run(llama_cpp / "llama-simple", "-m", ours, "-n", 1, "hello")
 
 
 @pytest.mark.parametrize("name", ["generated", "smollm"])
-def test_llama_cpp_tokenizes_the_same(caravan, request, tmp_path, name):
-    program, source = peer("llama-tokenize"), request.getfixturevalue(name)
+def test_llama_cpp_tokenizes_the_same(caravan, llama_cpp, request, tmp_path, name):
+    program, source = llama_cpp / "llama-tokenize", request.getfixturevalue(name)
     ours = quantize(caravan, source, tmp_path / "m.gguf", "q8_0")
     ids = json.loads(run(program, "-m", ours, "--ids", "--no-bos", "--no-escape", "--log-disable", "-p", TEXT))
     assert ids == Tokenizer.from_file(str(source / "tokenizer.json")).encode(TEXT, add_special_tokens=False).ids
 
 
-def test_the_comparison_prints_both_quantizers(caravan, generated, tmp_path):
+def test_the_comparison_prints_both_quantizers(caravan, llama_cpp, generated, tmp_path):
     (tmp_path / "text").write_text(TEXT)
     options = ("--text", tmp_path / "text", "--scratch", tmp_path, "--build", Path(caravan.binary).parent)
-    rows = run(sys.executable, BENCH / "quantizers.py", generated, peer("llama-quantize"), *options).splitlines()[2:]
+    rows = run(sys.executable, BENCH / "quantizers.py", generated, llama_cpp / "llama-quantize", *options).splitlines()[2:]
     cells = [[cell.strip() for cell in row.split("|")] for row in rows]
     assert [row[2] for row in cells] == ["Caravan", "llama-quantize"]
     assert all(0 < float(row[7]) < 0.1 for row in cells)

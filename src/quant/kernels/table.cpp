@@ -223,9 +223,16 @@ void decode_halves(const std::byte* halves, size_t count, float* values) {
 Floats widen_bf16(Words halves) { return from_bits(halves << 16); }
 
 bool all_below(const float* values, size_t count, float limit) {
-  int32_t failures = 0;
-  for (size_t i = 0; i < count; ++i) failures |= __builtin_fabsf(values[i]) < limit ? 0 : -1;
-  return failures == 0;
+  Ints are_below = ~Ints{};
+  size_t done = 0;
+  for (Floats some; done + kLanes <= count; done += kLanes) {
+    __builtin_memcpy(&some, values + done, sizeof some);
+    are_below &= magnitude(some) < limit;
+  }
+  bool all = true;
+  for (int lane = 0; lane < kLanes; ++lane) all = all && are_below[lane] != 0;
+  for (; done < count; ++done) all = all && __builtin_fabsf(values[done]) < limit;
+  return all;
 }
 
 }  // namespace
