@@ -91,7 +91,7 @@ class Unpickler {
   const Pickled* read() {
     while (true) {
       // No instruction takes more than this, apart from its text, so the reader's limit bounds time as well.
-      reader_.expect(1, 1, sizeof(Pickled) + 4 * sizeof(Pickled*));
+      reader_.expect(1, 1, sizeof(Pickled) + 4 * sizeof(void*));
       const auto opcode = reader_.number<Opcode>();
       if (opcode == Opcode::stop) return pop();
       step(opcode);
@@ -245,7 +245,7 @@ class Unpickler {
       reader_.fail_damaged("a pickled call has no function or no arguments");
     if (function->text == kOrderedDict && arguments->items.empty()) return push({.kind = Kind::dict});
     // Both are copied, and the memo lets a few bytes ask for that again and again.
-    reader_.expect(function->text.size() + arguments->items.size() * sizeof(Pickled*), 0, 1);
+    reader_.expect(function->text.size() + arguments->items.size() * sizeof(void*), 0, 1);
     push({.kind = Kind::call, .text = function->text, .items = arguments->items});
   }
 

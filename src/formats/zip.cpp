@@ -68,7 +68,7 @@ std::string_view wide_fields(std::string_view extra) {
 std::pair<std::string, ZipDirectory::Entry> read_entry(HeaderReader& reader) {
   const std::string record = reader.bytes(kDirectoryEntryBytes);
   if (!record.starts_with(kDirectoryEntry)) reader.fail_damaged("its list of contents is broken");
-  std::string name = reader.bytes(field<uint16_t>(record, 28));
+  const std::string name = reader.bytes(field<uint16_t>(record, 28));
   const std::string extra = reader.bytes(field<uint16_t>(record, 30));
   reader.bytes(field<uint16_t>(record, 32));  // a comment
 
@@ -84,7 +84,7 @@ std::pair<std::string, ZipDirectory::Entry> read_entry(HeaderReader& reader) {
   const uint64_t header_offset = widened(42);
   const bool is_encrypted = (field<uint16_t>(record, 8) & 1) != 0;
   const bool is_stored = field<uint16_t>(record, 10) == 0 && size == packed_size;
-  return {std::move(name), {header_offset, size, is_stored && !is_encrypted}};
+  return {name, {header_offset, size, is_stored && !is_encrypted}};
 }
 
 }  // namespace

@@ -109,6 +109,8 @@ int MetaParams::head_size() const {
 
 ModelSpec spec_from_params(const MetaParams& params, std::optional<bool> tied_output) {
   for (const auto& [key, value] : params.values) {
+    if (!std::isfinite(value))
+      fail("In {}, \"{}\" is {}, which cannot be right.", params.source, printable(key), value);
     if (std::ranges::find(kKnownKeys, key) != std::end(kKnownKeys)) continue;
     fail(
         "{} has the setting \"{}\", which no Llama checkpoint has and which may change the answers. Use the model's "

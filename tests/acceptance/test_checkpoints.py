@@ -233,6 +233,7 @@ def test_a_tied_meta_output_is_held_once(caravan, gap, folder, tmp_path, stored)
         ({"moe_args": {"num_experts": 16}}, "mixture of experts"),
         ({"sliding_window": 4096}, "sliding_window"),
         ({"dim": "64"}, '"dim" must be a number'),
+        ({"rope_theta": float("inf")}, '"rope_theta" is inf'),
         ({"n_heads": 0}, '"n_heads" is 0'),
         ({"n_layers": 1}, "layers.1."),
         ({"n_layers": 3}, "layers.2."),
@@ -313,6 +314,17 @@ def test_text_through_a_tokenizer_model(caravan, folder, layout):
 # Folders of other things
 
 
+def test_a_split_gguf_by_any_part_or_its_folder(gap, refusal, folder, model):
+    def split(writer):
+        writer.split_max_tensors = 8
+
+    write_gguf(folder / "m.gguf", model.config, gguf_tensors(model), extra=split)
+    for name in ("", "m-00001-of-00003.gguf", "m-00003-of-00003.gguf"):
+        assert gap(model, folder / name) < LIMIT
+    (folder / "m-00002-of-00003.gguf").unlink()
+    assert f"part 2 of 3 is missing: {folder}/m-00002-of-00003.gguf" in refusal(folder)
+
+
 def test_a_folder_of_gguf_files(gap, refusal, folder, model):
     write_gguf(folder / "m-f32.gguf", model.config, gguf_tensors(model))
     model.config.save_pretrained(folder)
@@ -369,8 +381,10 @@ def test_mlx_weights_and_unmerged_adapters(refusal, folder, model):
     assert "both a model and an adapter" in refusal(folder)
 
 
-@pytest.mark.parametrize("name", ["pytorch_model.bin", "consolidated.00.pth", "stories15M.pt", "stories15M.bin"])
-def test_stand_ins_for_a_checkpoint(refusal, folder, model, name):
+@pytest.mark.parametrize(
+    "name", ["pytorch_model.bin", "consolidated.00.pth", "stories15M.pt", "stories15M.bin", "m.gguf"]
+)
+def test_stand_ins_for_a_model(refusal, folder, model, name):
     whole = (write_meta(folder / "whole", model) / "consolidated.00.pth").read_bytes()
     if name == "pytorch_model.bin":
         model.config.save_pretrained(folder)

@@ -40,9 +40,9 @@ std::string zip(const std::vector<std::pair<std::string, std::string>>& entries)
   std::string directory;
   for (const auto& [name, data] : entries) {
     const std::string sizes = repeated(bytes_of<uint32_t>(data.size()), 2) + bytes_of<uint32_t>(name.size());
-    directory +=
-        "PK\1\2" + std::string(16, '\0') + sizes + std::string(10, '\0') + bytes_of<uint32_t>(body.size()) + name;
-    body += "PK\3\4" + std::string(14, '\0') + sizes + name + data;
+    directory += fmt::format("PK\1\2{}{}{}{}{}", std::string(16, '\0'), sizes, std::string(10, '\0'),
+                             bytes_of<uint32_t>(body.size()), name);
+    body += fmt::format("PK\3\4{}{}{}{}", std::string(14, '\0'), sizes, name, data);
   }
   return body + directory + "PK\5\6\0\0\0\0"s + repeated(bytes_of<uint16_t>(entries.size()), 2) +
          bytes_of<uint32_t>(directory.size()) + bytes_of<uint32_t>(body.size()) + "\0\0"s;
