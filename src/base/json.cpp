@@ -86,13 +86,7 @@ class Builder final : public nlohmann::json_sax<Json> {
   }
 
   bool parse_error(size_t position, const std::string& /*token*/, const Json::exception& error) override {
-    const std::string_view before = text_.substr(0, std::max<size_t>(position, 1) - 1);
-    // The library's message reads "[its id] parse error at ...: syntax error while parsing ... - the cause".
-    std::string_view cause = error.what();
-    const size_t dash = cause.substr(0, cause.find('\'')).find(" - ");
-    cause.remove_prefix(dash == std::string_view::npos ? cause.find("] ") + 2 : dash + 3);
-    fail("{} is not valid JSON at line {}, column {}: {}", source_, std::count(before.begin(), before.end(), '\n') + 1,
-         before.size() - (before.rfind('\n') + 1) + 1, printable(cause, 160));
+    fail_parsing_json(text_, source_, position, error.what());
   }
 
  private:
@@ -124,6 +118,15 @@ class Builder final : public nlohmann::json_sax<Json> {
 };
 
 }  // namespace
+
+void fail_parsing_json(std::string_view text, std::string_view source, size_t position, std::string_view report) {
+  const std::string_view before = text.substr(0, std::max<size_t>(position, 1) - 1);
+  // The report reads "[its id] parse error at ...: syntax error while parsing ... - the cause".
+  const size_t dash = report.substr(0, report.find('\'')).find(" - ");
+  report.remove_prefix(dash == std::string_view::npos ? report.find("] ") + 2 : dash + 3);
+  fail("{} is not valid JSON at line {}, column {}: {}", source, std::count(before.begin(), before.end(), '\n') + 1,
+       before.size() - (before.rfind('\n') + 1) + 1, printable(report, 160));
+}
 
 Json parse_json(std::string_view text, std::string_view source) {
   Builder builder(text, source);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <map>
 #include <set>
 #include <string>
@@ -158,8 +159,14 @@ std::optional<Token> adopt_named_token(const Json& setting, TokenizerSpec& spec)
 }
 
 // A setting such as `eos_token_id` holds one id or a list.
-void append_ids(const Json& setting, std::vector<int64_t>& ids) {
-  for (const Json& id : setting) ids.push_back(id.get<int64_t>());
+void append_ids(const Json& file, const char* key, const char* file_name, std::vector<int64_t>& ids) {
+  for (const Json& id : member(file, key)) {
+    const double value = id.is_number() ? id.get<double>() : NAN;
+    if (!(std::abs(value) <= UINT32_MAX) || value != std::floor(value)) {
+      fail("\"{}\" in {} must be a token id or a list of them, not {}", key, file_name, printable(dump_json(id)));
+    }
+    ids.push_back(static_cast<int64_t>(value));
+  }
 }
 
 // What the settings name goes before what `spec` has from the vocabulary's own file.
@@ -172,9 +179,11 @@ void read_special_tokens(std::optional<int64_t> leading, const Settings& setting
     if (const auto id = find_token(token_name(member(*file, "unk_token")), spec)) spec.unused.unknown = id;
     if (const auto id = find_token(token_name(member(*file, "pad_token")), spec)) spec.unused.padding = id;
   }
-  for (const Json* file : {&settings.generation_config, &settings.config, &member(settings.config, "text_config")}) {
-    append_ids(member(*file, "bos_token_id"), starts);
-    append_ids(member(*file, "eos_token_id"), spec.end);
+  for (const auto& [file, name] :
+       {std::pair(&settings.generation_config, "generation_config.json"), std::pair(&settings.config, "config.json"),
+        std::pair(&member(settings.config, "text_config"), "config.json")}) {
+    append_ids(*file, "bos_token_id", name, starts);
+    append_ids(*file, "eos_token_id", name, spec.end);
   }
   if (!starts.empty()) spec.bos = starts.front();
   if (spec.eos) spec.end.push_back(*spec.eos);
@@ -316,7 +325,8 @@ Tokenizer Tokenizer::from_folder(const Path& folder) {
   }
   const Settings settings{read_if_present(folder / "tokenizer_config.json"),
                           read_if_present(folder / "special_tokens_map.json"), read_if_present(folder / "config.json"),
-                          read_if_present(folder / "generation_config.json"), read_if_present(folder / "params.json")};
+                          read_if_present(folder / "generation_config.json"),
+                          file->kind == TokenizerFile::Kind::json ? Json() : read_if_present(folder / "params.json")};
   std::string bytes = read_vocabulary_file(*file);
   try {
     return Tokenizer(std::make_shared<const Parts>(read_spec(file->kind, std::move(bytes), folder, settings)));

@@ -15,7 +15,7 @@ namespace {
 // Receives the parser's events and builds the tree, except for the two large tables.
 class DocumentBuilder {
  public:
-  DocumentBuilder(Json& root, BpeTables& tables) : root_(root), tables_(tables) {}
+  DocumentBuilder(std::string_view text, Json& root, BpeTables& tables) : text_(text), root_(root), tables_(tables) {}
 
   bool null() { return add(nullptr); }
   bool boolean(bool value) { return add(value); }
@@ -68,8 +68,9 @@ class DocumentBuilder {
     return true;
   }
 
-  static bool parse_error(size_t position, const std::string& /*token*/, const Json::exception& /*error*/) {
-    fail("it is not valid JSON at byte {}; download it again", position);
+  bool parse_error(size_t position, const std::string& /*token*/, const Json::exception& error) const {
+    if (position > text_.size()) fail("it is not valid JSON: it is cut off; download it again");
+    fail_parsing_json(text_, "it", position, error.what());
   }
 
  private:
@@ -79,7 +80,10 @@ class DocumentBuilder {
   static constexpr size_t kMaxKeys = 4096;
 
   Json& place(Json value) {
-    if (table_ == Table::vocab) fail("a value in model.vocab is not a token id");
+    if (table_ == Table::vocab) {
+      fail("the value of '{}' in model.vocab is not a token id",
+           printable(tables_.spellings[tables_.spellings.size() - 1]));
+    }
     if (table_ != Table::none) fail("model.merges holds something other than strings");
     if (open_.empty()) return root_ = std::move(value);
     Json& parent = *open_.back();
@@ -106,6 +110,7 @@ class DocumentBuilder {
     return true;
   }
 
+  std::string_view text_;
   Json& root_;
   BpeTables& tables_;
   std::vector<Json*> open_;  // the containers not yet closed, outermost first
@@ -244,7 +249,7 @@ Decoder read_decoder(const Json& declared) {
 
 Json parse_tokenizer_json(std::string_view text, BpeTables& tables) {
   Json document;
-  DocumentBuilder builder(document, tables);
+  DocumentBuilder builder(text, document, tables);
   Json::sax_parse(text.data(), text.data() + text.size(), &builder);
   return document;
 }

@@ -39,7 +39,7 @@ class KeyWriter {
       tokens[id] = vocabulary[id];
       if (marks_spaces_ && fallback_byte(tokens[id])) {
         types[id] = TokenType::byte;
-      } else if (!bpe_.is_withheld(id)) {
+      } else if (!bpe_.is_withheld(id) && !only_scores_would_make(id)) {
         types[id] = marks_spaces_ && id == bpe_.options().unknown ? TokenType::unknown : TokenType::normal;
       }
     }
@@ -141,6 +141,17 @@ class KeyWriter {
       scores.resize(rows_, Bpe::kLowestScore);
       set("scores", std::move(scores));
       return true;
+    }
+    return false;
+  }
+
+  // Scores join any two neighbours that spell a token, where a list of merges may leave the token out.
+  bool only_scores_would_make(Token id) const {
+    if (!marks_spaces_ || id >= rows_ || (*keys_.reals("tokenizer.ggml.scores"))[id] != Bpe::kLowestScore) return false;
+    const Vocabulary& vocabulary = bpe_.vocabulary();
+    const std::string_view spelling = vocabulary[id];
+    for (size_t size = 1; size < spelling.size(); ++size) {
+      if (vocabulary.find(spelling.substr(0, size)) && vocabulary.find(spelling.substr(size))) return true;
     }
     return false;
   }

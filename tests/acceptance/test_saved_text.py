@@ -62,3 +62,17 @@ def test_a_legacy_encoding_is_named(caravan, tmp_path, name):
     path = write_files(tmp_path) / name
     path.write_bytes(path.read_text().encode("cp1252", "replace"))
     assert f"{name} is not UTF-8" in caravan("run", tmp_path, "Hi", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "cause"),
+    [
+        ("generation_config.json", '"eos_token_id": 2', '"eos_token_id": "2"', '"eos_token_id" in generation_config'),
+        ("config.json", '"rms_norm_eps": 1e-06', '"rms_norm_eps": NaN', "rms_norm_eps"),
+        ("tokenizer.json", '"version"', '// mine\n "version"', "line 2"),
+    ],
+)
+def test_a_slip_in_an_edited_file_is_named(caravan, tmp_path, name, old, new, cause):
+    path = write_files(tmp_path) / name
+    path.write_text(path.read_text().replace(old, new))
+    assert cause in caravan("run", tmp_path, "Hi", status=1).stderr

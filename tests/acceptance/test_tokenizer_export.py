@@ -112,6 +112,17 @@ def test_llama_cpp_tokenizes_the_same(caravan, folder, name):
     assert json.loads(output) == ids(caravan, folder, text)
 
 
+def test_a_token_that_no_merge_makes_stays_unmade(caravan, folder):
+    converted()(folder)
+    document = json.loads((folder / "tokenizer.json").read_text())
+    merges, vocabulary = document["model"]["merges"], document["model"]["vocab"]
+    document["model"]["merges"] = [pair for pair in merges if vocabulary["".join(pair)] % 5]
+    (folder / "tokenizer.json").write_text(json.dumps(document))
+    text = texts()[-1]
+    expected = Tokenizer.from_str(json.dumps(document)).encode(text, add_special_tokens=False).ids
+    assert ids(caravan, export(caravan, folder), text) == expected
+
+
 def test_special_tokens_and_templates_survive(caravan, folder):
     tokenizer = byte_level(GGUF_FAMILIES["gpt-2"])
     tokenizer.add_special_tokens(["<a>", "<b>", "<c>", "<d>", "<start>", "<pad>"])
