@@ -68,7 +68,7 @@ def test_a_legacy_encoding_is_named(caravan, tmp_path, name):
     ("name", "old", "new", "cause"),
     [
         ("generation_config.json", '"eos_token_id": 2', '"eos_token_id": "2"', '"eos_token_id" in generation_config'),
-        ("config.json", '"rms_norm_eps": 1e-06', '"rms_norm_eps": NaN', "rms_norm_eps"),
+        ("config.json", '"rms_norm_eps": 1e-06', '"rms_norm_eps": NaN', "epsilon is nan"),
         ("tokenizer.json", '"version"', '// mine\n "version"', "line 2"),
     ],
 )
