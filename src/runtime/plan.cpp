@@ -186,6 +186,7 @@ class Planner {
           resident_bytes(spec_, tensor, info.type);
     }
     std::vector<StoredMatrix> matrices;
+    matrices.reserve(by_name.size());
     for (const auto& [name, matrix] : by_name) matrices.push_back(matrix);
     std::ranges::stable_sort(matrices, {},
                              [](const StoredMatrix& matrix) { return std::pair(matrix.rank, matrix.bytes); });

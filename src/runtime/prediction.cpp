@@ -84,6 +84,7 @@ std::vector<Kind> kinds_of(const ModelSpec& spec, const TensorTable& tensors) {
     if (tensor.layer >= 0) kind.prefill_bytes += bytes;
   }
   std::vector<Kind> kinds;
+  kinds.reserve(by_shape.size());
   for (const auto& [shape, kind] : by_shape) kinds.push_back(kind);
   return kinds;
 }
@@ -170,7 +171,7 @@ AttentionSeconds measure_attention(const LayerSpec& layer, const cpu::Isa& isa, 
   });
   const int depth = std::min(pages * kPageTokens, kPredictedPromptTokens);
   const double prefill = seconds_of([&] { attend(0, depth, kPageTokens); }, kSecondsPerMeasure / 4);
-  return {decode / (calls * stretch * kPageTokens), prefill / (kPageTokens * (depth - kPageTokens / 2))};
+  return {decode / (calls * stretch * kPageTokens), prefill / (kPageTokens * (depth - kPageTokens / 2.0))};
 }
 
 // Summed over the layers.
