@@ -16,8 +16,8 @@ namespace {
 
 constexpr uint64_t kLeastSampleBytes = uint64_t{256} << 20;
 constexpr uint64_t kMostSampleBytes = uint64_t{1} << 30;
-constexpr double kSecondsPerMeasure = 0.15;
-constexpr size_t kMostPasses = 15;
+constexpr double kSecondsPerMeasure = 0.25;
+constexpr size_t kMostPasses = 500;
 constexpr int kPrefillTokens = 128;
 // Of a matrix, for each thread: the least that keeps it busy, and the most that is worth a prefill's time.
 constexpr int kLeastRows = 32;
@@ -33,7 +33,7 @@ uint64_t sample_bytes(uint64_t real_bytes, uint64_t budget_bytes) {
       {std::clamp(4 * last_level_cache_bytes(), kLeastSampleBytes, kMostSampleBytes), real_bytes, budget_bytes / 2});
 }
 
-// The median of as many calls as there is time for.
+// The lower quartile of as many calls as there is time for: early ones are slowed by new threads and fresh pages.
 double seconds_of(const std::function<void()>& work, double patience = kSecondsPerMeasure) {
   std::vector<double> times;
   for (const Stopwatch all; times.empty() || (times.size() < kMostPasses && all.seconds() < patience);) {
@@ -42,7 +42,7 @@ double seconds_of(const std::function<void()>& work, double patience = kSecondsP
     times.push_back(one.seconds());
   }
   std::ranges::sort(times);
-  return times[(times.size() - 1) / 2];
+  return times[times.size() / 4];
 }
 
 std::unique_ptr<Buffer> made_up_values(Backend& backend, size_t count) {
@@ -131,7 +131,7 @@ double prefill_seconds_per_token(std::span<const Kind> kinds, const cpu::Isa& is
     const std::unique_ptr<Buffer> input = made_up_values(*backend, static_cast<size_t>(tokens) * shape.columns);
     const std::unique_ptr<Buffer> out = made_up_values(*backend, static_cast<size_t>(tokens) * shape.rows);
     const double once = seconds_of([&] { multiply(*backend, *matrix, *input, tokens, *out); },
-                                   kSecondsPerMeasure / static_cast<double>(kinds.size()));
+                                   kSecondsPerMeasure / 2 / static_cast<double>(kinds.size()));
     seconds += once / tokens * kind.prefill_bytes / kind.bytes_of(shape.rows);
   }
   return seconds;
