@@ -97,8 +97,8 @@ void level_sensitive_matrices(TensorTable& tensors, int layers) {
   }
 }
 
-// The value matrices meet their largest inputs with weights that Q4_0 rounds to zero, which is a third of all that it
-// loses. Q4_K takes the same bytes, and can shift its grid onto them.
+// The value matrices meet their largest inputs with weights too small for Q4_0, whose grid is tied to zero. Q4_K takes
+// the same bytes, and can shift its grid onto them.
 void shift_value_grids(TensorTable& tensors) {
   for (auto& [name, info] : tensors) {
     if (info.type == q4_0 && Place(name).holds_values() && fitting(q4_k, info) == q4_k) info.type = q4_k;

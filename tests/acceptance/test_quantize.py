@@ -247,7 +247,9 @@ def test_llama_cpp_tokenizes_the_same(caravan, llama_cpp, request, tmp_path, nam
 def test_the_comparison_prints_both_quantizers(caravan, llama_cpp, generated, tmp_path):
     (tmp_path / "text").write_text(TEXT)
     options = ("--text", tmp_path / "text", "--scratch", tmp_path, "--build", Path(caravan.binary).parent)
-    rows = run(sys.executable, BENCH / "quantizers.py", generated, llama_cpp / "llama-quantize", *options).splitlines()[2:]
+    rows = run(sys.executable, BENCH / "quantizers.py", generated, llama_cpp / "llama-quantize", *options).splitlines()[
+        2:
+    ]
     cells = [[cell.strip() for cell in row.split("|")] for row in rows]
     assert [row[2] for row in cells] == ["Caravan", "llama-quantize"]
     assert all(0 < float(row[7]) < 0.1 for row in cells)
