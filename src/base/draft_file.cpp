@@ -38,15 +38,6 @@ bool is_being_read(const struct stat& file) {
   return false;
 }
 
-void check_replaceable(const Path& path) {
-  struct stat status {};
-  const bool exists = ::stat(path.c_str(), &status) == 0;
-  if (!path.has_filename() || (exists && !S_ISREG(status.st_mode))) {
-    fail("cannot write {}: it is a folder, a pipe or a device; name a file", path.string());
-  }
-  if (exists && is_being_read(status)) fail("cannot write {}: it is the input; choose another name", path.string());
-}
-
 std::string link_to(const Descriptor& descriptor) { return fmt::format("/proc/self/fd/{}", descriptor.get()); }
 
 Descriptor open_nameless([[maybe_unused]] const Path& folder) {
@@ -69,6 +60,15 @@ Descriptor lock_draft(const Path& path) {
 }
 
 }  // namespace
+
+void check_replaceable(const Path& path) {
+  struct stat status {};
+  const bool exists = ::stat(path.c_str(), &status) == 0;
+  if (!path.has_filename() || (exists && !S_ISREG(status.st_mode))) {
+    fail("cannot write {}: it is a folder, a pipe or a device; name a file", path.string());
+  }
+  if (exists && is_being_read(status)) fail("cannot write {}: it is the input; choose another name", path.string());
+}
 
 Path draft_path(const Path& destination) {
   const Path target = resolved(destination);

@@ -34,5 +34,7 @@ class DraftFile {
 };
 
 Path draft_path(const Path& destination);
+// The checks of a destination that DraftFile makes before it looks for room.
+void check_replaceable(const Path& path);
 
 }  // namespace caravan

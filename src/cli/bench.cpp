@@ -25,15 +25,11 @@ class Workload {
 
   void set_depth(int depth) {
     engine_.clear_cache();
-    if (depth == 0) return;
-    for (std::vector<Token>& prefix : prefixes_) {
-      extend(prefix, depth);
-      engine_.start({.prompt = prefix, .max_tokens = 1});
-    }
-    while (!engine_.idle()) engine_.step();
+    for (std::vector<Token>& prefix : prefixes_) extend(prefix, depth);
   }
 
   double prefill_rate(int tokens) {
+    cache_prefixes();
     start(tokens, 1);
     const Stopwatch clock;
     int64_t computed = 0;
@@ -64,6 +60,14 @@ class Workload {
  private:
   void extend(std::vector<Token>& tokens, int count) {
     for (int i = 0; i < count; ++i) tokens.push_back(static_cast<Token>(random_() % engine_.vocabulary()));
+  }
+
+  // Costs a token each if they are still there, but a window lets go of a prefix as its sequence moves on.
+  void cache_prefixes() {
+    for (const std::vector<Token>& prefix : prefixes_) {
+      if (!prefix.empty()) engine_.start({.prompt = prefix, .max_tokens = 1});
+    }
+    while (!engine_.idle()) engine_.step();
   }
 
   void start(int fresh_tokens, int max_tokens) {

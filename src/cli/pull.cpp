@@ -27,7 +27,7 @@ bool check_fit(const ModelFiles& files, const LoadOptions& options) {
 void pull_command(const CommonArguments& common) {
   ModelFiles files(locate_newest(common.model));
   const bool fits = check_fit(files, common.load);
-  if (files.missing_bytes() > 0) files.tokenizer();  // a fault in it should cost no download
+  files.tokenizer();  // a fault in it should cost no download
   files.download();
 
   if (!common.json) return write_output(fmt::format("{} is ready: {}\n", files.name(), files.path().string()));

@@ -17,6 +17,7 @@ void quantize_command(const CommonArguments& common, const QuantizeArguments& ar
   cpu::choose_isa();  // refuses a wrong CARAVAN_ISA
   const int threads = common.load.threads.value_or(probe_machine().usable_cores);
   ModelFiles files(common.model, true);
+  check_export(files, arguments.output);
   files.download();
 
   const Stopwatch writing;

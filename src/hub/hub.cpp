@@ -57,6 +57,12 @@ class Lookup {
     log_info("Looking up {} on the hub", name_.repo);
     const Revision revision = remote.latest();
     const Form form = choose_form(name_, revision.files, cache_.present_files(revision.commit));
+    if (needs_weights() && !is_file_form(form) && form != Form::none &&
+        revision.files.contains("adapter_config.json") &&
+        (revision.files.contains("adapter_model.safetensors") || revision.files.contains("adapter_model.bin"))) {
+      fail("{} holds both a model and an adapter (LoRA), which Caravan would not apply. Use a merged version of it.",
+           title_);
+    }
     const Paths support = select_support(form, name_, revision.files);
     const bool is_tokenizer_alone = form == Form::none && !needs_weights() && !support.empty();
     if (!support.empty() && (form != Form::none || is_tokenizer_alone)) {

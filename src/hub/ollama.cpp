@@ -56,6 +56,7 @@ OllamaModel read_manifest(const Path& store, const Path& manifest) {
       model.bytes = layer.at("size").get<uint64_t>();
     }
     if (is("license") && !model.licence_text) model.licence_text = blob_of(store, layer);
+    if (is("template")) model.go_template = blob_of(store, layer);
     model.has_adapter |= is("adapter");
     model.has_system_prompt |= is("system");
   }

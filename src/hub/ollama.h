@@ -17,6 +17,7 @@ struct OllamaModel {
   Path path;         // a GGUF file
   uint64_t bytes = 0;
   std::optional<Path> licence_text;
+  std::optional<Path> go_template;
   bool has_adapter = false;
   bool has_system_prompt = false;
 

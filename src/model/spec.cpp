@@ -25,6 +25,8 @@ void check_rope(const RopeSpec& rope, int head_size) {
       ((has_long || !rope.divisors.empty()) && rope.divisors.size() != pairs)) {
     fail("The model's lists of RoPE factors must hold {} values each, one for each pair in a head.", pairs);
   }
+  check_number("RoPE base", static_cast<float>(rope.base), false);
+  check_number("RoPE factor", static_cast<float>(rope.factor), false);
   check_number("RoPE attention factor", rope.magnitude, false);
   for (const int context : {0, kMostContext}) {
     if (!std::ranges::all_of(frequencies(rope, context), [](float each) { return std::isfinite(each) && each >= 0; })) {
@@ -52,6 +54,11 @@ void validate(const ModelSpec& spec) {
     check_number("cap on attention scores", layer.attention_cap, true);
     check_rope(spec.ropes[layer.rope], layer.head_size);
   }
+}
+
+int usual_context(const ModelSpec& spec) {
+  const RopeSpec& rope = spec.ropes[0];
+  return rope.long_divisors.empty() ? spec.trained_context : std::min(spec.trained_context, rope.original_context);
 }
 
 std::vector<int> cache_windows(const ModelSpec& spec) {

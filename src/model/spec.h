@@ -55,6 +55,9 @@ struct ModelSpec {
 // Throws if the sizes contradict each other.
 void validate(const ModelSpec& spec);
 
+// The trained context, or LongRoPE's original one: its factors for longer ones would change every short answer.
+int usual_context(const ModelSpec& spec);
+
 // Layers with the same window share page numbers. This is each cache group's window, in order of first use.
 std::vector<int> cache_windows(const ModelSpec& spec);
 

@@ -11,6 +11,7 @@
 #include "model/families.h"
 #include "runtime/layout.h"
 #include "runtime/locate.h"
+#include "runtime/model_files.h"
 
 namespace caravan {
 namespace {
@@ -53,17 +54,24 @@ CatalogEntry entry_of(const Copy& copy) {
           copy.bytes,       copy.path, copy.type};
 }
 
-// By name too, since the source may be gone. A snapshot's folder also holds the GGUF files of other models.
+// By name too, since the source may be gone.
 std::vector<Copy> copies_of(const std::string& name, const std::vector<Path>& sources) {
   std::set<Path> by_source;
   for (const Path& source : sources) {
-    for (const Copy& copy : copies_under(source)) {
-      if (copy.source_path.filename() == source.filename()) by_source.insert(copy.path);
-    }
+    for (const Copy& copy : copies_from(source)) by_source.insert(copy.path);
   }
   std::vector<Copy> copies = list_copies();
   std::erase_if(copies, [&](const Copy& copy) { return copy.source_name != name && !by_source.contains(copy.path); });
   return copies;
+}
+
+// A model may be named by its folder or by a file in it.
+Path model_path(const std::string& name) {
+  try {
+    return is_present(name) ? ModelFiles(name, false).path() : Path(name);
+  } catch (const Error&) {
+    return name;
+  }
 }
 
 Removal in_ollama(const Meaning& meaning, const OllamaModel& model, bool copies_only) {
@@ -100,7 +108,7 @@ void Removal::carry_out() const {
 
 Removal plan_removal(const std::string& name, bool copies_only) {
   // A path's copies outlive it.
-  Removal removal{name, std::nullopt, copies_under(name)};
+  Removal removal{name, std::nullopt, copies_from(model_path(name))};
   if (!removal.copies.empty()) return removal;
   if (is_present(name)) {
     fail("{} is your own file or folder, which Caravan never deletes, and it has no quantized copies.", name);

@@ -144,12 +144,10 @@ std::vector<Copy> list_copies() {
   return copies;
 }
 
-std::vector<Copy> copies_under(const Path& source) {
-  const Path top = settled(source);
+std::vector<Copy> copies_from(const Path& source) {
+  const Path path = settled(source);
   std::vector<Copy> copies = list_copies();
-  std::erase_if(copies, [&](const Copy& copy) {
-    return std::mismatch(top.begin(), top.end(), copy.source_path.begin(), copy.source_path.end()).first != top.end();
-  });
+  std::erase_if(copies, [&](const Copy& copy) { return copy.source_path != path; });
   return copies;
 }
 
@@ -190,6 +188,10 @@ void CopyShelf::drop_stale() const {
 
 Path CopyShelf::make(const std::string& type, const std::function<bool(const Path&)>& is_sound,
                      const std::function<void(const Path&)>& write) const {
+  // A hub model's new revision lies in a new folder.
+  for (const Copy& older : list_copies()) {
+    if (older.source_name == name_ && older.path.parent_path() != folder_) remove_copy(older);
+  }
   const Descriptor held = lock(folder_);
   if (const std::optional<Path> found = find(type); found && is_sound(*found)) return *found;
   Path copy = folder_ / (type + ".gguf");

@@ -30,8 +30,8 @@ struct Copy {
 
 // In order of name and type. Never throws.
 std::vector<Copy> list_copies();
-// The copies of the model at `source`, or of any inside that folder, which need not exist any more.
-std::vector<Copy> copies_under(const Path& source);
+// The copies of the model at `source`, which need not exist any more.
+std::vector<Copy> copies_from(const Path& source);
 // Waits for a start that is making a copy of the same source. A running model keeps the file until it ends.
 void remove_copy(const Copy& copy);
 

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
+#include "base/draft_file.h"
+#include "base/error.h"
 #include "base/log.h"
 #include "formats/gguf_writer.h"
 #include "hub/progress.h"
+#include "hub/revision.h"
 #include "model/converted.h"
 #include "model/to_gguf.h"
 
@@ -43,6 +46,19 @@ void warn_of_requantizing(const TensorTable& stored, const TensorTable& wanted) 
 }
 
 }  // namespace
+
+void check_export(const ModelFiles& files, const Path& path) {
+  check_replaceable(path);
+  // Both stores name a file by its hash, which other programs then trust.
+  std::error_code ignored;
+  const Path target = std::filesystem::canonical(path, ignored);
+  if (const std::string name = target.filename().string(); is_hash(name) || name.starts_with("sha256-")) {
+    fail("cannot write {}: it is a downloaded model that other programs share; choose another name", path.string());
+  }
+  if (files.missing_bytes() == 0) return;
+  files.outline();
+  files.text_keys();
+}
 
 uint64_t export_gguf(ModelFiles& files, Mix mix, const Path& path, int threads, const Metadata& extra_keys) {
   auto [spec, source] = files.open();

@@ -9,6 +9,10 @@
 
 namespace caravan {
 
+// Throws for what would stop export_gguf and shows before the weights are downloaded, and if `path` is a stored
+// model of the Hugging Face cache or of Ollama.
+void check_export(const ModelFiles& files, const Path& path);
+
 // Writes a downloaded model as a standard GGUF file in `mix`, whole or not at all, and returns its size. Shows progress
 // and warnings on standard error. `extra_keys` are added to the model's, and win over them.
 uint64_t export_gguf(ModelFiles& files, Mix mix, const Path& path, int threads, const Metadata& extra_keys = {});

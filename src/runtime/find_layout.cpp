@@ -89,6 +89,7 @@ std::unique_ptr<Layout> layout_of_file(const Path& file) {
 }  // namespace
 
 std::unique_ptr<Layout> find_layout(const HubModel& location) {
+  if (location.go_template) return gguf_layout(location);
   std::error_code ignored;
   const bool is_folder = std::filesystem::is_directory(location.path, ignored);
   if (!location.download) return is_folder ? layout_of_folder(location.path) : layout_of_file(location.path);

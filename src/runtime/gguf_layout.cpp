@@ -6,6 +6,7 @@
 #include "model/families.h"
 #include "model/tensors.h"
 #include "runtime/layout.h"
+#include "text/builtin_templates.h"
 
 namespace caravan {
 namespace {
@@ -13,6 +14,7 @@ namespace {
 // Real headers take from 1 to 16 MiB, nearly all of it the vocabulary.
 constexpr uint64_t kFirstPeekBytes = uint64_t{2} << 20;
 constexpr uint64_t kLastPeekBytes = uint64_t{256} << 20;
+constexpr uint64_t kMostGoTemplateBytes = uint64_t{1} << 20;
 
 // A spec reads RoPE's divisors from small tensors. They change no size, so ones stand in where the file ends early.
 class OnesWhereMissing final : public TensorSource {
@@ -68,7 +70,10 @@ class GgufLayout final : public Layout {
   Tokenizer tokenizer() override { return Tokenizer::from_gguf(metadata()); }
 
   std::optional<ChatTemplate> chat_template(const std::optional<std::string>& replacement) override {
-    return ChatTemplate::from_gguf(metadata(), replacement);
+    std::optional<ChatTemplate> own = ChatTemplate::from_gguf(metadata(), replacement);
+    if (own || replacement || !location_.go_template) return own;
+    return ChatTemplate::from_gguf(metadata(),
+                                   builtin_template_like(read_file(*location_.go_template, kMostGoTemplateBytes)));
   }
 
   Metadata tokenizer_keys() override {

@@ -70,7 +70,11 @@ HubModel from_ollama(const OllamaModel& model) {
   if (const auto refusal = model.refusal()) throw Error(*refusal);
   log_info("Using {} from Ollama's store{}", model.name,
            model.has_system_prompt ? ", without the system prompt that Ollama adds" : "");
-  return {.path = model.path, .weight_bytes = model.bytes, .name = model.name, .licence = model.licence()};
+  return {.path = model.path,
+          .weight_bytes = model.bytes,
+          .name = model.name,
+          .licence = model.licence(),
+          .go_template = model.go_template};
 }
 
 HubModel find(const std::string& name, Want want) {

@@ -88,7 +88,8 @@ class Planner {
       fail("--context {} is more than the {} tokens that this model was made for. Ask for that many or fewer.",
            *options_.context, most);
     }
-    return options_.context.value_or(options_.expected_tokens > 0 ? std::min(options_.expected_tokens, most) : most);
+    return options_.context.value_or(options_.expected_tokens > 0 ? std::min(options_.expected_tokens, most)
+                                                                  : usual_context(spec_));
   }
 
   bool is_kept(std::optional<Mix> mix) const { return mix && model_.kept.contains(*mix); }

@@ -60,9 +60,13 @@ std::string type_text(const ModelFacts& model, const Plan& plan) {
 
 std::string context_text(const ModelSpec& spec, const Plan& plan, const LoadOptions& options) {
   const int context = plan.capacity.context;
-  const bool squeezed = !options.context && context < spec.trained_context && context != options.expected_tokens;
-  return fmt::format("{} tokens{}", context,
-                     squeezed ? fmt::format(" (memory does not allow all {})", spec.trained_context) : "");
+  if (options.context || context == spec.trained_context || context == options.expected_tokens) {
+    return fmt::format("{} tokens", context);
+  }
+  return context == usual_context(spec)
+             ? fmt::format("{} tokens (--context allows up to {}, with the model's long-range RoPE)", context,
+                           spec.trained_context)
+             : fmt::format("{} tokens (memory does not allow all {})", context, spec.trained_context);
 }
 
 std::string from_disk_text(const ModelSpec& spec, const Plan& plan) {

@@ -16,10 +16,11 @@ namespace {
 constexpr uint64_t kBesideWeightsBytes = uint64_t{192} << 20;
 constexpr uint64_t kBesideWeightsDivisor = 8;
 
-// "Q4_K_M" starts with a type's name, and "IQ2_XS" does not.
+// "Q4_K_M" is a type and a size. "Q4_0_8_8" is another layout, and "Q2_K_XL" mixes in types that Caravan lacks.
 bool is_runnable(const std::string& file_type) {
-  return std::ranges::any_of(
-      kWeightTypes, [&](const TypeInfo& type) { return to_lower(file_type).starts_with(to_lower(type.name)); });
+  std::string name = to_lower(file_type);
+  if (name.ends_with("_k_s") || name.ends_with("_k_m") || name.ends_with("_k_l")) name.resize(name.size() - 2);
+  return std::ranges::any_of(kWeightTypes, [&](const TypeInfo& type) { return name == to_lower(type.name); });
 }
 
 class Adviser {

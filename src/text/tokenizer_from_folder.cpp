@@ -319,8 +319,8 @@ Tokenizer Tokenizer::from_folder(const Path& folder) {
   const std::optional<TokenizerFile> file = find_tokenizer_file(folder);
   if (!file) {
     fail(
-        "{} has no tokenizer.json, tokenizer.model, tokenizer.bin or vocab.json; download the tokenizer from the "
-        "model's page into that folder",
+        "{} has no tokenizer.json, tokenizer.model, tokenizer.bin or vocab.json; download the model's tokenizer into "
+        "that folder (the stories models use llama2.c's tokenizer.bin, or Llama 2's tokenizer.model)",
         folder.string());
   }
   const Settings settings{read_if_present(folder / "tokenizer_config.json"),

@@ -75,3 +75,10 @@ def llama_cpp():
     if not os.environ.get("LLAMA_CPP_BIN"):
         pytest.skip("LLAMA_CPP_BIN names no folder of llama.cpp's programs")
     return Path(os.environ["LLAMA_CPP_BIN"])
+
+
+@pytest.fixture
+def refusal(caravan, tmp_path):
+    """The message with which a model is refused."""
+    (tmp_path / "few.txt").write_text("1 2 3")
+    return lambda path: caravan("eval", path, "--ids", tmp_path / "few.txt", status=1).stderr

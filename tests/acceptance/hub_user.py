@@ -58,7 +58,7 @@ def folder_files():
     }
 
 
-def gguf_files(folder, name, architecture="llama", padding=0, **options):
+def gguf_files(folder, name, architecture="llama", padding=0, template=TEMPLATE, **options):
     """`padding` bytes follow the tensors, to make a file much longer than its header."""
     writer = gguf.GGUFWriter(folder / name, architecture, **options)
     writer.add_block_count(1)
@@ -71,7 +71,8 @@ def gguf_files(folder, name, architecture="llama", padding=0, **options):
     writer.add_tokenizer_pre("gpt-2")
     writer.add_token_list(VOCABULARY)
     writer.add_token_merges(["a b"])
-    writer.add_chat_template(TEMPLATE)
+    if template:
+        writer.add_chat_template(template)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 1)
     for tensor, values in tiny_tensors().items():
         writer.add_tensor(names.get_name(tensor, try_suffixes=[".weight"]), values)

@@ -50,12 +50,6 @@ def gap(caravan, tmp_path):
     return measure
 
 
-@pytest.fixture
-def refusal(caravan, tmp_path):
-    (tmp_path / "few.txt").write_text("1 2 3")
-    return lambda path: caravan("eval", path, "--ids", tmp_path / "few.txt", status=1).stderr
-
-
 def write_bin(folder, model, state=None, **options):
     model.config.save_pretrained(folder)
     torch.save(model.state_dict() if state is None else state, folder / "pytorch_model.bin", **options)

@@ -66,11 +66,6 @@ def saved(tmp_path):
     return save
 
 
-@pytest.fixture
-def refusal(caravan):
-    return lambda path: caravan("bench", path, status=1).stderr
-
-
 @pytest.mark.parametrize("form", FORMS)
 def test_a_folder_and_the_gguf_made_from_it_match_transformers(caravan, gap, saved, tmp_path, form):
     folder = saved(form)
@@ -202,6 +197,22 @@ def test_quantized_logits_do_not_depend_on_batch_or_threads(caravan, saved, tmp_
     assert run(512, 1) == run(7, 2) == run(1, 2)
 
 
+def test_mistral_with_layer_types_is_ministral(gap, saved):
+    folder = saved("ministral")
+    edit_config(folder, model_type="mistral")
+    assert gap(model_of("ministral"), folder) < LIMIT
+
+
+def test_long_rope_keeps_to_its_short_factors_unless_asked(caravan, saved):
+    folder = saved("phi3 short")
+    assert caravan.json("doctor", folder)["context"] == 512
+    assert caravan.json("doctor", folder, "--context", 1024)["context"] == 1024
+
+
+def test_bench_keeps_its_depth_under_a_window(caravan, saved):
+    assert "lost" not in caravan("bench", saved("gemma3"), "--depth", 400, "--prefill", 200, "--decode", 100).stderr
+
+
 def test_windows_free_their_old_pages(caravan, saved):
     def planned(form):
         folder = saved(form)
@@ -232,6 +243,7 @@ def test_a_missing_expert_is_named(refusal, saved):
         ),
         ("phi3 long", long_rope(64, pairs=5), "8 values each"),
         ("gemma3", {"use_bidirectional_attention": True}, "encoder"),
+        ("llama", {"rope_parameters": {"rope_theta": float("inf")}}, "RoPE base"),
         ("granite", {"logits_scaling": 0}, "logit scaling"),
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ("llama", {"quantization": {"bits": 4, "group_size": 64}}, "MLX"),

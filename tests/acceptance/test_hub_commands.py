@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from pathlib import Path
 
 import pexpect
 import pytest
@@ -228,7 +229,8 @@ def test_rm_never_deletes_a_users_own_files(user, hub, tmp_path):
     before = contents(folder)
     assert "your own" in user.refusal("rm", folder, "--yes")
     keep_a_copy(user, folder)
-    assert user.json("rm", folder)["copies"] == 1
+    assert "your own" in user.refusal("rm", tmp_path)
+    assert user.json("rm", folder / "config.json")["copies"] == 1
     assert (contents(folder), user.listed()) == (before, [])
 
     keep_a_copy(user, folder)
@@ -300,3 +302,52 @@ def test_ollamas_models_run_in_place(user, hub, ggufs, tmp_path, named):
     user.call("pull", LLAMA)
     assert (f"{LLAMA}:Q4_K_M", "hub", "ready") in user.listed()
     assert f"caravan rm {LLAMA}:Q4_K_M" in user.refusal("rm", "llama3.2:1b")
+
+
+@pytest.mark.parametrize(
+    ("go_template", "prompt"),
+    [
+        ("<start_of_turn>user\n{{ .Prompt }}", "<start_of_turn>user\nS\n\nU<end_of_turn>\n<start_of_turn>model\n"),
+        ("[INST] {{ .Prompt }} [/INST]", "[INST] S\n\nU [/INST]"),
+        ("[INST] <<SYS>>{{ .System }}<</SYS>>", "[INST] <<SYS>>\nS\n<</SYS>>\n\nU [/INST]"),
+        (
+            "<|im_start|>user\n{{ .Prompt }}",
+            "<|im_start|>system\nS<|im_end|>\n<|im_start|>user\nU<|im_end|>\n<|im_start|>assistant\n",
+        ),
+    ],
+    ids=["gemma", "mistral", "llama2", "chatml"],
+)
+def test_an_ollama_file_with_only_a_go_template_still_chats(user, tmp_path, go_template, prompt):
+    weights = gguf_files(tmp_path, "m.gguf", template=None)["m.gguf"]
+    store = user.home / ".ollama" / "models"
+    add_to_ollama(store, "registry.ollama.ai/library/mine/latest", model=weights, template=go_template.encode())
+    chat = json.dumps({"messages": [{"role": "system", "content": "S"}, {"role": "user", "content": "U"}]})
+    assert user.caravan.json("tokenize", "mine", "--chat", stdin=chat, env=user.env)["text"] == prompt
+
+
+def test_a_new_revision_replaces_the_old_ones_copy(user, hub):
+    keep_a_copy(user, REPO)
+    hub.commit, hub.files["generation_config.json"] = NEWER, b"{ }"
+    user.call("pull", REPO)
+    keep_a_copy(user, REPO)
+    assert [store for _, store, _ in user.listed()].count("copy") == 1
+
+
+def test_a_repository_with_an_adapter_beside_its_model_is_refused(user, hub):
+    hub.files |= {"adapter_config.json": b"{}", "adapter_model.safetensors": b"x"}
+    assert "LoRA" in user.error()
+    assert hub.fetched() == []
+
+
+def test_quantize_makes_its_checks_before_it_downloads(user, hub, tmp_path):
+    assert "folder" in user.refusal("quantize", REPO, tmp_path, "--type", "q8_0")
+    assert WEIGHTS not in hub.fetched()
+    edit_config(hub, model_type="llava")
+    assert "LLaVA" in user.refusal("quantize", "org/other", tmp_path / "m.gguf", "--type", "q8_0")
+    assert WEIGHTS not in hub.fetched()
+
+
+def test_quantize_does_not_write_over_a_shared_download(user, ggufs, tmp_path):
+    path = user.json("pull", f"{REPO}:Q8_0")["path"]
+    assert "other programs share" in user.refusal("quantize", tmp_path / "m-Q4_K_M.gguf", path, "--type", "q4_0")
+    assert Path(path).read_bytes() == ggufs["m-Q8_0.gguf"]

@@ -26,15 +26,6 @@ def gap(caravan, tmp_path):
     return measure
 
 
-@pytest.fixture
-def refusal(caravan, tmp_path):
-    def message(path):
-        (tmp_path / "few.txt").write_text("1 2 3")
-        return caravan("eval", path, "--ids", tmp_path / "few.txt", status=1).stderr
-
-    return message
-
-
 @pytest.mark.parametrize(
     "settings",
     [

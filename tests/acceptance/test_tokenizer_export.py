@@ -1,10 +1,8 @@
 """The tokenizer that `caravan quantize` writes: the same ids as its source, in Caravan and in llama.cpp."""
 
 import json
-import os
 import subprocess
 import unicodedata
-from pathlib import Path
 
 import gguf
 import pytest
@@ -96,9 +94,8 @@ def test_round_trip(caravan, folder, name):
         assert caravan.json("tokenize", path, stdin=text) == caravan.json("tokenize", folder, stdin=text)
 
 
-@pytest.mark.skipif("LLAMA_CPP_BIN" not in os.environ, reason="needs llama.cpp's programs")
 @pytest.mark.parametrize("name", SOURCES)
-def test_llama_cpp_tokenizes_the_same(caravan, folder, name):
+def test_llama_cpp_tokenizes_the_same(caravan, llama_cpp, folder, name):
     write, _, with_tags = SOURCES[name]
     write(folder)
     # The last sample is left out because llama.cpp does not compose accents.
@@ -106,7 +103,7 @@ def test_llama_cpp_tokenizes_the_same(caravan, folder, name):
     if name in ("tekken", "gpt-4o"):
         # In builds such as b9222, these two patterns also end a word at a combining mark.
         text = "".join(letter for letter in text if not unicodedata.category(letter).startswith("M"))
-    program = Path(os.environ["LLAMA_CPP_BIN"]) / "llama-tokenize"
+    program = llama_cpp / "llama-tokenize"
     command = [program, "-m", export(caravan, folder), "--stdin", "--ids", "--no-bos", "--no-escape", "--log-disable"]
     output = subprocess.run(command, input=text.encode(), capture_output=True, check=True).stdout
     assert json.loads(output) == ids(caravan, folder, text)
