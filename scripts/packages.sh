@@ -16,6 +16,7 @@ build libhwloc-dev         hwloc
 build libpcre2-dev         pcre2
 build libssl-dev           openssl@3
 build libutf8proc-dev      utf8proc
+build libzmq3-dev          zeromq
 build nlohmann-json3-dev   nlohmann-json
 test  libgtest-dev         googletest
 test  libgmock-dev         -
@@ -23,6 +24,11 @@ test  librapidcheck-dev    rapidcheck
 test  clang-format         clang-format
 test  clang-tidy           llvm
 test  python3-venv         python3
+test  libopenmpi-dev       open-mpi
+test  openmpi-bin          -
+test  iproute2             -
+test  nftables             -
+test  tcpdump              -
 emulation qemu-user             -
 emulation g++-aarch64-linux-gnu -
 emulation googletest            -
