@@ -42,7 +42,7 @@ std::string stamp_of(const Path& file) {
   const Path resolved = std::filesystem::canonical(file, error);
   struct stat status {};
   if (error || ::stat(resolved.c_str(), &status) != 0) return {};
-  // Archives and `cp -p` set the time of the last write, but not that of the last change.
+    // Archives and `cp -p` set the time of the last write, but not that of the last change.
 #ifdef __APPLE__
   const timespec written = status.st_mtimespec;
   const timespec changed = status.st_ctimespec;

@@ -19,7 +19,6 @@ inline constexpr int kSecondShift = 8;
 inline constexpr int kPairs = 3;
 inline constexpr int kHalfWords = kGroupWords / 2;
 
-
 struct PairedActivations : ActivationGroup<1> {
   int32_t paired_start;
 };
