@@ -2,9 +2,15 @@ find_package(CLI11 2.1 REQUIRED)
 pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(caravan ${sources})
+# Objects, so that a benchmark can link the same commands.
+add_library(caravan_cli OBJECT ${sources})
+target_link_libraries(caravan_cli PUBLIC caravan_chat caravan_runtime caravan_base CLI11::CLI11 PkgConfig::LIBEDIT)
+add_executable(caravan)
 set_target_properties(caravan PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-target_link_libraries(caravan PRIVATE caravan_chat caravan_runtime caravan_base CLI11::CLI11 PkgConfig::LIBEDIT)
+target_link_libraries(caravan PRIVATE caravan_cli)
+if(TARGET caravan-mpi)
+  add_dependencies(caravan caravan-mpi)
+endif()
 # The parser runs once, and compiles several times faster unoptimised.
 set_source_files_properties(main.cpp PROPERTIES
   COMPILE_OPTIONS -O0

@@ -43,12 +43,14 @@ class ReplyView {
 class Samples {
  public:
   Samples(LoadedModel& model, Request request, const AnswerOptions& options)
-      : responder_(model.engine(), model.tokenizer(),
+      : model_(model),
+        responder_(model.engine(), model.tokenizer(),
                    std::holds_alternative<RawText>(request.input) ? std::nullopt : model.chat_template()),
         options_(options),
         replies_(options.samples) {
     for (; sequences_.size() < replies_.size(); ++request.sampling.seed)
       sequences_.push_back(responder_.start(request));
+    traffic_ = model.traffic();
   }
 
   std::vector<Reply> run() {
@@ -86,20 +88,25 @@ class Samples {
     if (event.reply) replies_[index] = std::move(*event.reply);
   }
 
-  // One machine transfers nothing.
-  void print_stats(double compute_seconds) {
+  void print_stats(double step_seconds) {
     if (options_.show && is_terminal(stdout)) view_.finish();
-    write_aside(fmt::format("token {}: total {:.2f} ms, compute {:.2f} ms, transfer 0.00 ms, sent 0 B, received 0 B\n",
-                            ++steps_, since_token_.seconds() * 1e3, compute_seconds * 1e3));
+    const Traffic traffic = model_.traffic() - traffic_;
+    write_aside(
+        fmt::format("token {}: total {:.2f} ms, compute {:.2f} ms, transfer {:.2f} ms, sent {} B, received {} B\n",
+                    ++steps_, since_token_.seconds() * 1e3, (step_seconds - traffic.seconds) * 1e3,
+                    traffic.seconds * 1e3, traffic.sent_bytes, traffic.received_bytes));
+    traffic_ = model_.traffic();
     since_token_ = {};
   }
 
+  const LoadedModel& model_;
   Responder responder_;
   const AnswerOptions& options_;
   std::vector<SequenceId> sequences_;
   std::vector<Reply> replies_;
   ReplyView view_;
   Stopwatch since_token_;
+  Traffic traffic_;  // at the last token
   int steps_ = 0;
 };
 

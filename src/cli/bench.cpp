@@ -21,7 +21,7 @@ constexpr int kWarmUpTokens = 512;
 // Sequences of seeded random tokens, each with a prefix of its own that stays in the cache.
 class Workload {
  public:
-  Workload(Engine& engine, int sequences) : engine_(engine), prefixes_(sequences) {}
+  Workload(LoadedModel& model, int sequences) : model_(model), engine_(model.engine()), prefixes_(sequences) {}
 
   void set_depth(int depth) {
     engine_.clear_cache();
@@ -52,10 +52,16 @@ class Workload {
       for (const Sampled& sampled : engine_.step()) decoding.insert(sampled.sequence);
     }
     const Stopwatch clock;
+    const Traffic before = model_.traffic();
     size_t written = 0;
     while (!engine_.idle()) written += engine_.step().size();
+    const Traffic traffic = model_.traffic() - before;
+    traffic_per_token = {traffic.sent_bytes / std::max<size_t>(written, 1),
+                         traffic.received_bytes / std::max<size_t>(written, 1)};
     return static_cast<double>(written) / clock.seconds();
   }
+
+  Traffic traffic_per_token;  // in the latest decoding
 
  private:
   void extend(std::vector<Token>& tokens, int count) {
@@ -78,6 +84,7 @@ class Workload {
     }
   }
 
+  const LoadedModel& model_;
   Engine& engine_;
   std::vector<std::vector<Token>> prefixes_;
   std::mt19937 random_{1};
@@ -91,14 +98,15 @@ double median(std::vector<double> values) {
 struct Rates {
   double prefill = 0;
   double decode = 0;
+  Traffic traffic_per_token;
 };
 
 Rates measure_once(Workload& workload, int prefill, int decode) {
   return {prefill > 0 ? workload.prefill_rate(prefill) : 0, decode > 0 ? workload.decode_rate(decode) : 0};
 }
 
-Rates measure(Engine& engine, const BenchArguments& arguments) {
-  Workload workload(engine, arguments.sequences);
+Rates measure(LoadedModel& model, const BenchArguments& arguments) {
+  Workload workload(model, arguments.sequences);
   measure_once(workload, std::min(arguments.prefill, kWarmUpTokens), std::min(arguments.decode, 2));
   workload.set_depth(arguments.depth);
   std::vector<double> prefill;
@@ -109,7 +117,7 @@ Rates measure(Engine& engine, const BenchArguments& arguments) {
     prefill.push_back(rates.prefill);
     decode.push_back(rates.decode);
   }
-  return {median(prefill), median(decode)};
+  return {median(prefill), median(decode), workload.traffic_per_token};
 }
 
 }  // namespace
@@ -128,7 +136,7 @@ void bench_command(const CommonArguments& common, const BenchArguments& argument
   LoadedModel model(common.model, options);
   check_context(model.engine().context());
 
-  const Rates rates = measure(model.engine(), arguments);
+  const Rates rates = measure(model, arguments);
   if (common.json) {
     JsonResult result;
     result.real("prefill_tps", rates.prefill);
@@ -136,12 +144,24 @@ void bench_command(const CommonArguments& common, const BenchArguments& argument
     result.real("load_s", model.load_seconds());
     result.count("peak_rss_bytes", peak_resident_bytes());
     result.text("device", model.device());
+    result.cluster(model.cluster());
+    if (const std::optional<ClusterUse> cluster = model.cluster()) {
+      result.real("predicted_prefill_tps", cluster->predicted_prefill_tps);
+      result.real("predicted_decode_tps", cluster->predicted_decode_tps);
+      result.count("sent_bytes_per_token", rates.traffic_per_token.sent_bytes);
+      result.count("received_bytes_per_token", rates.traffic_per_token.received_bytes);
+    }
     return result.print();
   }
   if (arguments.prefill > 0) write_output(fmt::format("prefill      {:.1f} tokens/s\n", rates.prefill));
   if (arguments.decode > 0) {
     const double bandwidth = static_cast<double>(model.weight_bytes_per_token()) * rates.decode / arguments.sequences;
     write_output(fmt::format("decode       {:.1f} tokens/s ({:.1f} GB/s)\n", rates.decode, bandwidth / 1e9));
+    if (model.cluster()) {
+      write_output(fmt::format("traffic      {} sent and {} received for each token\n",
+                               format_size(rates.traffic_per_token.sent_bytes),
+                               format_size(rates.traffic_per_token.received_bytes)));
+    }
   }
   write_output(fmt::format("load         {:.2f} s\npeak memory  {}\n", model.load_seconds(),
                            format_size(peak_resident_bytes())));

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "chat/request.h"
 #include "runtime/options.h"
+#include "runtime/worker.h"
 
 namespace caravan {
 
@@ -63,6 +64,11 @@ struct RemoveArguments {
   bool copies_only = false;
 };
 
+struct ClusterArguments {
+  std::string key;
+  bool force = false;
+};
+
 void run_command(const CommonArguments& common, const RunArguments& arguments);
 void tokenize_command(const CommonArguments& common, const TokenizeArguments& arguments);
 void eval_command(const CommonArguments& common, const EvalArguments& arguments);
@@ -74,5 +80,8 @@ void pull_command(const CommonArguments& common);
 void list_command(const CommonArguments& common);
 void show_command(const CommonArguments& common);
 void remove_command(const CommonArguments& common, const RemoveArguments& arguments);
+void cluster_init_command(const CommonArguments& common, const ClusterArguments& arguments);
+void cluster_join_command(const CommonArguments& common, const ClusterArguments& arguments);
+void cluster_status_command(const CommonArguments& common);
 
 }  // namespace caravan

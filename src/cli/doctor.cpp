@@ -7,6 +7,8 @@
 #include "cli/json_result.h"
 #include "cli/output.h"
 #include "hub/settings.h"
+#include "runtime/cluster_plan.h"
+#include "runtime/cluster_records.h"
 #include "runtime/plan_text.h"
 #include "runtime/planned_weights.h"
 #include "runtime/prediction.h"
@@ -137,6 +139,33 @@ std::set<Mix> copies_of(const ModelFiles& files, const ModelFacts& model) {
   }
 }
 
+void report_cluster(Report& report, const ModelFacts& model, const Wishes& wishes) {
+  Recruiter recruiter(wishes.options);
+  Crew crew;
+  const Sample sample = sample_for(model, wishes);
+  recruiter.gather(crew, sample);
+  report_absentees(crew, wishes, true);
+  set_steady_weights(crew.nodes, sample);
+  const ClusterPlan cluster = make_cluster_plan(model, wishes, crew.nodes);
+  const Plan& plan = cluster.plan;
+  report.row("model", "{}, {}", model.spec.family, type_text(model, plan));
+  report.row("context", "{}", context_text(model.spec, plan, wishes.options));
+  report.json.flag("fits", cluster.placement.has_value());
+  report.json.text("type", type_name(plan));
+  report.json.count("context", plan.capacity.context);
+  if (!cluster.placement) {
+    report.json.count("planned_bytes", plan.bytes.total());
+    report.table += why_it_does_not_fit(crew, cluster) + "\n";
+    return;
+  }
+  const Placement& placement = *cluster.placement;
+  for (const std::string& line : placement_text(crew, placement)) report.table += line + "\n";
+  report.json.count("planned_bytes", placement.bytes[0]);
+  report.json.cluster(ClusterUse{std::string(name_of(placement.split)), placement.nodes.size()});
+  report.json.real("predicted_prefill_tps", 1 / placement.prefill_seconds);
+  report.json.real("predicted_decode_tps", 1 / placement.decode_seconds);
+}
+
 void examine_model(Report& report, const std::string& name, const Machine& machine, const cpu::Isa& isa,
                    const Wishes& wishes) {
   const ModelFiles files(name, true);
@@ -147,6 +176,7 @@ void examine_model(Report& report, const std::string& name, const Machine& machi
 
   report_machine(report, machine, isa, plan.threads, wishes.options, !plan.on_disk.empty());
   report.table += '\n';
+  if (wishes.options.uses_cluster()) return report_cluster(report, model, wishes);
   report_plan(report, model, plan, wishes.options);
   if (files.missing_bytes() > 0) report.row("download", "{}", format_size(files.missing_bytes()));
   if (plan.fits()) return report_speed(report, model.spec, plan, isa);

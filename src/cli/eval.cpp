@@ -30,6 +30,7 @@ struct Scores {
   int vocabulary = 0;
   int window = 0;
   double perplexity = 0;
+  std::optional<ClusterUse> cluster;
 };
 
 struct Comparison {
@@ -133,6 +134,7 @@ Scores score_model(const CommonArguments& common, const Corpus& corpus, std::opt
   scores.perplexity = score(engine, corpus, scores.window, [&](std::span<const float> logits, double) {
     if (file) file->write(logits);
   });
+  scores.cluster = model.cluster();
   return scores;
 }
 
@@ -143,6 +145,8 @@ size_t top_token(std::span<const float> logits) {
 Comparison compare(const std::string& reference_name, LoadOptions options, const Corpus& corpus, const Scores& scores,
                    LogitsFile& file) {
   file.rewind();
+  options.workers.clear();
+  options.mpi = nullptr;
   options.quantize = "none";
   options.kv = LoadOptions().kv;
   LoadedModel reference(reference_name, for_scoring(options, scores.window));
@@ -181,6 +185,7 @@ void print_json(const Corpus& corpus, const Scores& scores, const std::optional<
     result.real("top1_agreement", comparison->top1_agreement);
   }
   result.text("device", scores.device);
+  result.cluster(scores.cluster);
   result.print();
 }
 

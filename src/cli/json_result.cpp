@@ -22,6 +22,12 @@ void JsonResult::flag(const char* key, bool value) { (*object_)[key] = value; }
 
 void JsonResult::texts(const char* key, std::span<const std::string> value) { (*object_)[key] = value; }
 
+void JsonResult::cluster(const std::optional<ClusterUse>& use) {
+  if (!use) return;
+  text("split", use->split);
+  count("nodes", use->nodes);
+}
+
 void JsonResult::start_list(const char* key) { (*object_)[key] = Json::array(); }
 
 void JsonResult::ids(const char* key, std::span<const Token> value) {

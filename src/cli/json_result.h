@@ -2,12 +2,14 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 
 #include "base/json.h"
 #include "base/token.h"
+#include "runtime/cluster_use.h"
 
 namespace caravan {
 
@@ -24,6 +26,8 @@ class JsonResult {
   void flag(const char* key, bool value);
   void texts(const char* key, std::span<const std::string> value);
   void ids(const char* key, std::span<const Token> value);
+  // `split` and `nodes`, if there is a cluster.
+  void cluster(const std::optional<ClusterUse>& use);
   void start_list(const char* key);
   // Adds to the list under `key`.
   void append(const char* key, const JsonResult& item);

@@ -16,6 +16,7 @@
 #include "base/terminal.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cluster/mpi_job.h"
 
 namespace caravan {
 namespace {
@@ -132,6 +133,19 @@ void add_threads(CLI::App& command, LoadOptions& load) {
   add(command, "--threads", "N", integer(load.threads, 1, 1024), "Default: the usable physical cores");
 }
 
+void add_max_memory(CLI::App& command, LoadOptions& load) {
+  const Reader memory = [&load](const std::string& value) { load.max_memory = parse_size(value); };
+  add(command, "--max-memory", "SIZE", memory, "Such as 6G or 512MiB; default: the free memory, less headroom");
+}
+
+void add_workers(CLI::App& command, LoadOptions& load) {
+  const Reader workers = [&load](const std::string& value) {
+    if (value != "auto" && parse_workers(value).empty()) fail("expected auto, or addresses with commas between");
+    load.workers = value;
+  };
+  add(command, "--workers", "LIST", workers, "auto to find them, or HOST:PORT,...");
+}
+
 CLI::Option* add_chat_template(CLI::App& command, LoadOptions& load) {
   return add(command, "--chat-template", "FILE", name(load.chat_template), "A Jinja template to replace the model's");
 }
@@ -144,12 +158,16 @@ void add_load_options(CLI::App& command, LoadOptions& load) {
   add(command, "--device", "DEVICE", device(load.device), "auto (default) or cpu");
   add_threads(command, load);
   add(command, "--context", "N", integer(load.context, 2, kMostTokens), "Most tokens in a sequence");
-  const Reader memory = [&load](const std::string& value) { load.max_memory = parse_size(value); };
-  add(command, "--max-memory", "SIZE", memory, "Such as 6G or 512MiB; default: the free memory, less headroom");
+  add_max_memory(command, load);
   add_flag(command, "--from-disk", load.from_disk, "Read what does not fit from the GGUF file at every step; slow");
   add(command, "--kv", "TYPE", choice(load.kv, {"f16", "q8_0"}), "KV cache type: f16 (default) or q8_0");
   add(command, "--batch", "N", integer(load.batch, 1, 1 << 16), "Most tokens in one step");
   add_chat_template(command, load);
+  command.option_defaults()->group("Cluster");
+  add_workers(command, load);
+  add(command, "--split", "KIND", choice(load.split, {"auto", "tensor", "pipeline"}),
+      "auto (default), tensor or pipeline");
+  add(command, "--wire", "TYPE", choice(load.wire, {"q8_0", "f32"}), "How partial sums travel: q8_0 (default) or f32");
 }
 
 void add_sampling_options(CLI::App& command, Sampling& sampling) {
@@ -244,6 +262,45 @@ CLI::App& add_remove(CLI::App& app, CommonArguments& common, RemoveArguments& re
   return command;
 }
 
+CLI::App& add_worker(CLI::App& app, CommonArguments& common, WorkerOptions& worker) {
+  CLI::App& command = add_plain_command(app, "worker", "Lend this device to the cluster", common);
+  add(command, "--host", "HOST", name(worker.host), "The address to listen on; default: every interface");
+  add(command, "--port", "N", integer(worker.port, 0, 65535),
+      fmt::format("Default {}; 0 picks a free one", worker.port));
+  add_threads(command, common.load);
+  add_max_memory(command, common.load);
+  const Reader disk = [&worker](const std::string& value) { worker.max_disk = value == "0" ? 0 : parse_size(value); };
+  add(command, "--max-disk", "SIZE", disk, "For stored weights; default 32G, and 0 stores none");
+  command.add_flag_callback(
+      "--no-discovery", [&worker] { worker.is_discoverable = false; }, "Answer no beacons");
+  return command;
+}
+
+CLI::App& add_cluster(CLI::App& app, CommonArguments& common, ClusterArguments& cluster) {
+  CLI::App& command =
+      *app.add_subcommand("cluster", "Make or store the cluster key; list the devices")->require_subcommand(1);
+  CLI::App& init = add_plain_command(command, "init", "Make a cluster key, or print the one that is here", common);
+  add_flag(init, "--force", cluster.force, "Replace the key that is here");
+  CLI::App& join = add_plain_command(command, "join", "Store the key that `cluster init` printed", common);
+  add(join, "KEY", "", name(cluster.key), "The cluster key")->required();
+  add_flag(join, "--force", cluster.force, "Replace another cluster's key");
+  add_workers(add_plain_command(command, "status", "Find and measure the devices", common), common.load);
+  return command;
+}
+
+// Under mpirun every rank gets the same command line. The first carries it out, and the others are its workers.
+void with_any_mpi_job(LoadOptions& load, const std::function<void()>& carry_out) {
+  const bool is_launched = MpiJob::is_launched();
+  if (!is_launched && load.workers.empty() && load.split != "auto") throw UsageError("--split needs --workers");
+  if ((is_launched || !load.workers.empty()) && load.from_disk)
+    throw UsageError("--from-disk does not work on a cluster");
+  if (!is_launched) return carry_out();
+  if (!load.workers.empty()) throw UsageError("under MPI the other ranks are the workers; leave out --workers");
+  MpiJob job;
+  load.mpi = &job;
+  job.rank() == kRoot ? carry_out() : run_mpi_worker(load);
+}
+
 void dispatch(int argc, char** argv) {
   CommonArguments common;
   RunArguments run;
@@ -252,23 +309,35 @@ void dispatch(int argc, char** argv) {
   BenchArguments bench;
   QuantizeArguments quantize;
   RemoveArguments remove;
+  ClusterArguments cluster;
+  WorkerOptions worker;
 
   CLI::App app("Caravan runs open language models on the computers you already own.", "caravan");
   app.get_formatter()->label("SUBCOMMAND", "COMMAND");
   app.group("Commands")->require_subcommand(0, 1);
   app.set_version_flag("--version", "caravan " CARAVAN_VERSION "\nback ends: cpu", "Print the version and back ends");
   add_output_flags(app, common);
+  const auto loading = [&](const std::function<void()>& carry_out) {
+    return [&, carry_out] { with_any_mpi_job(common.load, carry_out); };
+  };
+  const auto cluster_command = [&] {
+    const CLI::App& parser = *app.get_subcommand("cluster");
+    if (parser.got_subcommand("init")) return cluster_init_command(common, cluster);
+    parser.got_subcommand("join") ? cluster_join_command(common, cluster) : cluster_status_command(common);
+  };
   const std::pair<const CLI::App&, std::function<void()>> commands[] = {
-      {add_run(app, common, run), [&] { run_command(common, run); }},
+      {add_run(app, common, run), loading([&] { run_command(common, run); })},
       {add_command(app, "pull", "Download a model", common), [&] { pull_command(common); }},
       {add_plain_command(app, "list", "List the models on this machine", common), [&] { list_command(common); }},
       {add_command(app, "show", "Describe a model", common), [&] { show_command(common); }},
       {add_remove(app, common, remove), [&] { remove_command(common, remove); }},
-      {add_doctor(app, common), [&] { doctor_command(common); }},
+      {add_doctor(app, common), loading([&] { doctor_command(common); })},
+      {add_cluster(app, common, cluster), cluster_command},
+      {add_worker(app, common, worker), [&] { run_worker(worker, common.load); }},
       {add_quantize(app, common, quantize), [&] { quantize_command(common, quantize); }},
       {add_tokenize(app, common, tokenize), [&] { tokenize_command(common, tokenize); }},
-      {add_eval(app, common, eval), [&] { eval_command(common, eval); }},
-      {add_bench(app, common, bench), [&] { bench_command(common, bench); }},
+      {add_eval(app, common, eval), loading([&] { eval_command(common, eval); })},
+      {add_bench(app, common, bench), loading([&] { bench_command(common, bench); })},
   };
 
   try {

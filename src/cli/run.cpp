@@ -60,6 +60,7 @@ void print_json(const LoadedModel& model, std::span<const Reply> replies, uint64
   JsonResult result = describe(replies.front(), seed);
   result.ids("prompt_ids", replies.front().prompt_ids);
   result.text("device", model.device());
+  result.cluster(model.cluster());
   result.real("prefill_tps", prefill_rate(replies));
   result.real("decode_tps", decode_rate(replies));
   if (replies.size() > 1) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <list>
 #include <optional>
@@ -50,7 +51,9 @@ class Engine {
 
   // Throws if the prompt is empty, holds an unknown id or leaves no room in the context.
   SequenceId start(Generation generation);
-  // Runs one batch. A step that only reads part of a prompt returns nothing. One that throws ends every sequence.
+  // Finishes one batch, and keeps as many in flight as the executor takes. If the model moves to other devices, every
+  // sequence replays its tokens there. A step that only reads part of a prompt returns nothing. One that throws ends
+  // every sequence.
   std::vector<Sampled> step();
   // A sequence whose cache cannot grow fails alone. If nobody takes its failure, `step` throws it once the others end.
   std::vector<Failure> take_failures() { return std::exchange(failures_, {}); }
@@ -74,10 +77,17 @@ class Engine {
     std::vector<Token> end_tokens;
     size_t most_tokens = 0;
     std::optional<int> reused_tokens;  // set when it first gets pages
+    bool is_awaited = false;           // its logits are in flight
   };
   using Sequences = std::list<Sequence>;
 
   void check_ids(std::span<const Token> tokens) const;
+  void prepare();
+  void start_over(const Capacity& capacity);
+  void launch();
+  std::vector<Sampled> land();
+  void score_from(size_t& visited, std::span<const Token> tokens,
+                  const std::function<void(std::span<const float>)>& visit);
   std::vector<Sequences::iterator> schedule(Batch& batch);
   bool admit(Sequences::iterator sequence);
   Room make_room(Sequences::iterator sequence, int rows, Batch& batch);
@@ -85,10 +95,13 @@ class Engine {
   void retire(Sequences::iterator sequence);
 
   Executor& executor_;
-  const Capacity capacity_;
+  Capacity capacity_;
+  const std::vector<int> windows_;
+  const GrowthCheck may_grow_;
   const int vocabulary_;
   KvStore store_;
-  Sequences running_;  // oldest first
+  Sequences running_;                            // oldest first
+  std::deque<std::vector<SequenceId>> flights_;  // for each batch in flight, the sequences that get its logits
   std::vector<Failure> failures_;
   SequenceId next_id_ = 1;
 };

@@ -180,8 +180,12 @@ Candidates truncate(const Distribution& distribution, size_t vocabulary, const S
   return candidates;
 }
 
+bool has_penalties(const Sampling& sampling) {
+  return sampling.repeat_penalty != 1 || sampling.presence_penalty != 0 || sampling.frequency_penalty != 0;
+}
+
 void penalize(std::span<float> logits, std::span<const Token> history, const Sampling& sampling) {
-  if (sampling.repeat_penalty == 1 && sampling.presence_penalty == 0 && sampling.frequency_penalty == 0) return;
+  if (!has_penalties(sampling)) return;
   const auto window = history.last(std::min(history.size(), static_cast<size_t>(sampling.penalty_window)));
   std::vector<Token> recent(window.begin(), window.end());
   std::sort(recent.begin(), recent.end());
@@ -220,6 +224,15 @@ void validate(const Sampling& sampling) {
   check_range("frequency-penalty", sampling.frequency_penalty, -100, 100);
   if (sampling.top_k < 0) fail("top-k must be 0 (keep all) or more, not {}", sampling.top_k);
   if (sampling.penalty_window < 0) fail("the penalty window must be 0 or more, not {}", sampling.penalty_window);
+}
+
+int candidates_needed(const Sampling& sampling) {
+  constexpr int kMostCandidates = 4096;
+  const int kept = sampling.temperature == 0 ? 1 : sampling.top_k;
+  const bool raises = sampling.repeat_penalty < 1 || sampling.presence_penalty < 0 || sampling.frequency_penalty < 0;
+  // Each penalized token may make way for one from further down.
+  const int64_t needed = int64_t{kept} + (has_penalties(sampling) ? sampling.penalty_window : 0);
+  return kept == 0 || raises || needed > kMostCandidates ? 0 : static_cast<int>(needed);
 }
 
 Token sample(std::span<float> logits, std::span<const Token> history, const Sampling& sampling) {

@@ -22,6 +22,9 @@ struct Sampling {
 // Throws, naming the setting, if one is out of range.
 void validate(const Sampling& sampling);
 
+// How many of the highest logits decide the draw, or 0 if all may.
+int candidates_needed(const Sampling& sampling);
+
 // The token that follows `history`. The draw depends only on the seed and history.size(). May overwrite `logits`.
 Token sample(std::span<float> logits, std::span<const Token> history, const Sampling& sampling);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "base/token.h"
@@ -17,6 +18,7 @@ struct BatchSequence {
   int first_position = 0;
   int readout_rows = 0;          // logits are wanted for this many, from the end
   std::vector<PageTable> pages;  // one for each cache group
+  int candidates = 0;  // if not 0, only this many of the highest logits matter, and the others may be kLeftOut
 };
 
 struct PageCopy {
@@ -38,12 +40,16 @@ struct Batch {
   }
 };
 
+// The early rows and the late ones. The early half makes the copies, and must be a step ahead in every layer.
+std::pair<Batch, Batch> halves_of(const Batch& batch);
+
 // What shards have room for, and so what the engine may ask of them.
 struct Capacity {
   int context = 0;
   int batch_rows = 0;
   int readout_rows = 0;
   std::vector<int> pages;  // for each cache group
+  int lanes = 1;           // with 2, a large batch runs as two halves that take turns
 };
 
 }  // namespace caravan

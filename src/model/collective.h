@@ -11,7 +11,8 @@ class Collective {
  public:
   virtual ~Collective() = default;
 
-  // Work that does not touch `partial` may go between the two. After `finish`, every rank's buffer holds the sum.
+  // Work that does not touch `partial` may go between the two, another `start` included. `finish` ends the oldest
+  // sum, which every rank's buffer then holds.
   virtual void start(Backend& /*backend*/, Buffer& /*partial*/, size_t /*floats*/) {}
   virtual void finish() {}
 };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <exception>
+#include <optional>
 #include <span>
 
 #include "model/batch.h"
@@ -7,27 +9,40 @@
 
 namespace caravan {
 
-// Runs batches somewhere. The engine sees nothing else of the model's placement.
+// The logit of a token that a row of candidates leaves out.
+inline constexpr float kLeftOut = -1e30F;
+
+// The model now lies on other devices. Every page and every batch in flight is lost, and the rest can go on.
+struct Moved : std::exception {
+  explicit Moved(Capacity new_capacity) : capacity(std::move(new_capacity)) {}
+  Capacity capacity;
+};
+
+// Runs batches somewhere, in order. The engine sees nothing else of the model's placement. Any call may throw Moved.
+// After another exception, `next` and `prepare` must still be safe to call.
 class Executor {
  public:
   virtual ~Executor() = default;
 
+  // How many batches may be in flight.
+  virtual int depth() const { return 1; }
+  // Called when nothing is running, before new work: the time to take in devices that have come back.
+  virtual void prepare() {}
   virtual void submit(const Batch& batch) = 0;
   // The logits of the oldest batch not yet taken, as [readout row][vocabulary]. Good until the next call of either.
   virtual std::span<float> next() = 0;
 };
 
-// One shard that holds the whole model. One batch at a time.
+// One shard that holds the whole model.
 class LocalExecutor final : public Executor {
  public:
   explicit LocalExecutor(Shard& shard) : shard_(shard) {}
 
   void submit(const Batch& batch) override;
-  std::span<float> next() override;
+  std::span<float> next() override { return shard_.logits(shard_.lanes[0]); }
 
  private:
   Shard& shard_;
-  size_t readout_rows_ = 0;
 };
 
 }  // namespace caravan

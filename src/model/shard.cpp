@@ -2,45 +2,23 @@
 
 #include <algorithm>
 
-#include "base/error.h"
-#include "model/sources.h"
-
 namespace caravan {
 namespace {
 
-// Reads the slice's part of a matrix.
-RowReader reader_of(const TensorSource& source, const ModelSpec& spec, const Slice& slice, const TensorSpec& tensor) {
-  const TensorInfo& info = source.tensors().at(tensor.name);
-  const Range columns = cut(slice, spec, tensor.layer, tensor.columns);
-  const int block = type_info(info.type).block_values;
-  if (columns.begin % block != 0 || columns.end % block != 0) {
-    fail("Columns {} to {} of {} cut through its {} blocks of {} values.", columns.begin, columns.end, tensor.name,
-         type_info(info.type).name, block);
-  }
-  const int64_t member_rows = length_of(spec, tensor.layer, tensor.rows);
-  const int first_member = tensor.experts > 0 ? slice.part(tensor.layer).experts.begin : 0;
-  const int64_t start =
-      first_member * member_rows + tensor.outputs_before + cut(slice, spec, tensor.layer, tensor.rows).begin;
-  const size_t whole = row_bytes(info.type, info.columns());
-  const size_t skipped = row_bytes(info.type, columns.begin);
-  const size_t kept = row_bytes(info.type, columns.size());
-  return [=, &source, name = tensor.name](int member, int first_row, std::span<std::byte> out) {
-    const int64_t first = start + member * member_rows + first_row;
-    if (kept == whole) return source.read_rows(name, first, out);
-    std::vector<std::byte> uncut(out.size() / kept * whole);
-    source.read_rows(name, first, uncut);
-    for (size_t row = 0; row * kept < out.size(); ++row) {
-      std::copy_n(&uncut[row * whole + skipped], kept, &out[row * kept]);
-    }
-  };
+std::unique_ptr<Buffer> buffer_of(Backend& backend, std::span<const float> values) {
+  std::unique_ptr<Buffer> buffer = backend.make_buffer(values.size());
+  backend.write(*buffer, values);
+  return buffer;
 }
 
-std::unique_ptr<Buffer> load_vector(Backend& backend, const TensorSource& source, const TensorSpec& tensor,
-                                    Range part) {
-  const std::vector<float> values = read_floats(source, tensor.name);
-  std::unique_ptr<Buffer> buffer = backend.make_buffer(part.size());
-  backend.write(*buffer, std::span(values).subspan(tensor.outputs_before + part.begin, part.size()));
-  return buffer;
+// A later lane only ever holds half a batch.
+size_t lane_rows(const Capacity& capacity, int lane) {
+  return lane == 0 ? capacity.batch_rows : capacity.batch_rows / 2;
+}
+
+size_t logit_floats(const ModelSpec& spec, const Slice& slice, const Capacity& capacity, int lane) {
+  if (slice.layers.end != std::ssize(spec.layers)) return 0;
+  return std::min<size_t>(capacity.readout_rows, lane_rows(capacity, lane)) * slice.vocabulary.size();
 }
 
 size_t widest(const ModelSpec& spec, const Slice& slice, Axis axis) {
@@ -53,18 +31,18 @@ size_t widest(const ModelSpec& spec, const Slice& slice, Axis axis) {
 
 }  // namespace
 
-Shard::Shard(Backend& device, ModelSpec model, Slice part, const TensorSource& source, KvType kv,
+Shard::Shard(Backend& device, ModelSpec model, Slice part, const SliceWeights& weights, KvType kv,
              const Capacity& capacity, const std::set<std::string>& on_disk)
     : backend(device), spec(std::move(model)), slice(std::move(part)), layers(slice.layers.size()) {
   for (const TensorSpec& tensor : tensor_specs(spec)) {
     if (!holds(slice, spec, tensor)) continue;
     Weights& owner = tensor.layer < 0 ? ends : layers[tensor.layer - slice.layers.begin];
     if (!tensor.is_matrix()) {
-      owner.vectors[tensor.role] = load_vector(backend, source, tensor, cut(slice, spec, tensor.layer, tensor.columns));
+      owner.vectors[tensor.role] = buffer_of(backend, weights.values(tensor));
       continue;
     }
-    const MatrixShape shape = held_shape(slice, spec, tensor, source.tensors().at(tensor.name).type);
-    const RowReader read = reader_of(source, spec, slice, tensor);
+    const MatrixShape shape = held_shape(slice, spec, tensor, weights.type(tensor));
+    const RowReader read = weights.rows(tensor);
     owner.matrices[tensor.role] =
         on_disk.contains(tensor.name) ? backend.make_streamed_matrix(shape, read) : backend.make_matrix(shape, read);
   }
@@ -88,21 +66,29 @@ Shard::Shard(Backend& device, ModelSpec model, Slice part, const TensorSource& s
   }
 
   const auto make_rows = [&](size_t width) { return backend.make_buffer(width * capacity.batch_rows); };
-  hidden = make_rows(spec.width);
-  update = make_rows(spec.width);
   queries = make_rows(widest(spec, slice, Axis::queries));
   attended = make_rows(widest(spec, slice, Axis::queries));
   keys = make_rows(widest(spec, slice, Axis::keys));
   values = make_rows(widest(spec, slice, Axis::values));
-  for (const RopeSpec& rope : spec.ropes) ropes.push_back({frequencies(rope, capacity.context), make_rows(rope.size)});
-  logits = backend.make_buffer(reads_out() ? static_cast<size_t>(capacity.readout_rows) * slice.vocabulary.size() : 0);
+  for (const RopeSpec& rope : spec.ropes) frequencies.push_back(caravan::frequencies(rope, capacity.context));
+  for (int index = 0; index < capacity.lanes; ++index) {
+    const size_t rows = lane_rows(capacity, index);
+    Lane& lane = lanes.emplace_back();
+    lane.hidden = backend.make_buffer(rows * spec.width);
+    lane.update = backend.make_buffer(rows * spec.width);
+    for (const RopeSpec& rope : spec.ropes) lane.turns.push_back(backend.make_buffer(rows * rope.size));
+    lane.logits = backend.make_buffer(logit_floats(spec, slice, capacity, index));
+  }
 }
 
 size_t Shard::buffer_bytes(const ModelSpec& spec, const Slice& slice, const Capacity& capacity) {
-  size_t width = 2 * (spec.width + widest(spec, slice, Axis::queries) + widest(spec, slice, Axis::keys));
-  for (const RopeSpec& rope : spec.ropes) width += rope.size;
-  return sizeof(float) *
-         (width * capacity.batch_rows + static_cast<size_t>(capacity.readout_rows) * slice.vocabulary.size());
+  size_t floats = 2 * (widest(spec, slice, Axis::queries) + widest(spec, slice, Axis::keys)) * capacity.batch_rows;
+  size_t lane_width = size_t{2} * spec.width;
+  for (const RopeSpec& rope : spec.ropes) lane_width += rope.size;
+  for (int lane = 0; lane < capacity.lanes; ++lane) {
+    floats += lane_width * lane_rows(capacity, lane) + logit_floats(spec, slice, capacity, lane);
+  }
+  return sizeof(float) * floats;
 }
 
 }  // namespace caravan

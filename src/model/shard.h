@@ -7,9 +7,8 @@
 #include <vector>
 
 #include "compute/backend.h"
-#include "formats/tensor_source.h"
 #include "model/batch.h"
-#include "model/slice.h"
+#include "model/slice_weights.h"
 
 namespace caravan {
 
@@ -37,16 +36,20 @@ struct ShardLayer : Weights {
   Routing routing;  // with no router in a layer without experts
 };
 
-struct ShardRope {
-  std::vector<float> frequencies;
-  std::unique_ptr<Buffer> turns;  // [row][RopeSpec::size]
+// What a batch keeps from one sublayer to the next.
+struct Lane {
+  std::unique_ptr<Buffer> hidden;              // [row][width]: what a later stage takes from an earlier one
+  std::unique_ptr<Buffer> update;              // [row][width]: this rank's share of what a sublayer adds
+  std::vector<std::unique_ptr<Buffer>> turns;  // for each RoPE: [row][RopeSpec::size]
+  std::unique_ptr<Buffer> logits;              // [readout row][this slice's vocabulary]
+  int logit_rows = 0;
 };
 
-// One slice's weights, cache and working rows on one back end, which must outlive it. The weights are cut here, so
+// One slice's weights, cache and working rows on one back end, which must outlive it. The weights come already cut, so
 // that kernels see only smaller matrices.
 struct Shard {
-  // The matrices named in `on_disk` are read at each use, and `source` must then outlive the shard.
-  Shard(Backend& device, ModelSpec model, Slice part, const TensorSource& source, KvType kv, const Capacity& capacity,
+  // The matrices named in `on_disk` are read at each use, through readers that must then stay good.
+  Shard(Backend& device, ModelSpec model, Slice part, const SliceWeights& weights, KvType kv, const Capacity& capacity,
         const std::set<std::string>& on_disk = {});
 
   // The size of the working rows below.
@@ -54,21 +57,23 @@ struct Shard {
 
   bool embeds() const { return slice.layers.begin == 0; }
   bool reads_out() const { return slice.layers.end == static_cast<int>(spec.layers.size()); }
+  // Of the latest batch. The first lane's rows come before the second's.
+  std::span<float> logits(const Lane& lane) const {
+    return backend.read(*lane.logits, static_cast<size_t>(lane.logit_rows) * slice.vocabulary.size());
+  }
 
   Backend& backend;
   const ModelSpec spec;
   const Slice slice;
   Weights ends;  // the embedding and the output
   std::vector<ShardLayer> layers;
+  std::vector<std::vector<float>> frequencies;  // for each RoPE
 
-  std::unique_ptr<Buffer> hidden;  // [row][width]: what a later stage takes from an earlier one
-  std::unique_ptr<Buffer> update;  // [row][width]: this rank's share of what a sublayer adds
+  std::vector<Lane> lanes;
   std::unique_ptr<Buffer> queries;
   std::unique_ptr<Buffer> keys;
   std::unique_ptr<Buffer> values;
   std::unique_ptr<Buffer> attended;
-  std::vector<ShardRope> ropes;
-  std::unique_ptr<Buffer> logits;  // [readout row][this slice's vocabulary]
 };
 
 }  // namespace caravan

@@ -20,6 +20,12 @@ uint64_t resident_bytes(const ModelSpec& spec, const TensorSpec& tensor, WeightT
   return cpu::matrix_bytes(whole_shape(spec, tensor, type));
 }
 
+uint64_t resident_bytes(const ModelSpec& spec, const Slice& slice, const TensorSpec& tensor, WeightType type) {
+  if (!holds(slice, spec, tensor)) return 0;
+  if (!tensor.is_matrix()) return cut(slice, spec, tensor.layer, tensor.columns).size() * sizeof(float);
+  return cpu::matrix_bytes(held_shape(slice, spec, tensor, type));
+}
+
 uint64_t bytes_per_token(const ModelSpec& spec, const TensorSpec& tensor, WeightType type) {
   if (tensor.role == Role::embedding && !spec.tied_output) return 0;
   const uint64_t bytes = resident_bytes(spec, tensor, type);
@@ -30,21 +36,37 @@ uint64_t streaming_bytes(const ModelSpec& spec, const TensorSpec& tensor, Weight
   return cpu::streaming_bytes(whole_shape(spec, tensor, type), threads);
 }
 
-uint64_t working_bytes(const ModelSpec& spec, const TensorTable& tensors, const Capacity& capacity, int threads) {
+uint64_t working_bytes(const ModelSpec& spec, const Slice& slice, const TensorTable& tensors, const Capacity& capacity,
+                       int threads) {
   // The experts' scratch covers the router.
   const bool float_weights = std::ranges::any_of(tensors, [](const auto& entry) {
     return entry.second.shape.size() > 1 && !is_quantized(entry.second.type) &&
            !entry.first.ends_with("ffn_gate_inp.weight");
   });
   cpu::Workload workload{capacity.batch_rows, spec.width, 0, 0, float_weights};
-  for (const LayerSpec& layer : spec.layers) {
-    workload.width = std::max(workload.width, layer.heads * layer.head_size);
-    workload.channels = std::max(workload.channels, layer.channels);
+  for (int index = slice.layers.begin; index < slice.layers.end; ++index) {
+    const LayerSpec& layer = spec.layers[index];
+    workload.width = std::max(workload.width, slice.part(index).heads.size() * layer.head_size);
+    workload.channels = std::max(workload.channels, slice.part(index).channels.size());
     workload.head_size = std::max(workload.head_size, layer.head_size);
     workload.experts = std::max(workload.experts, layer.experts.count);
     workload.used_experts = std::max(workload.used_experts, layer.experts.used);
   }
-  return Shard::buffer_bytes(spec, Slice::whole(spec), capacity) + cpu::scratch_bytes(workload, threads);
+  return Shard::buffer_bytes(spec, slice, capacity) + cpu::scratch_bytes(workload, threads);
+}
+
+uint64_t cache_bytes(const ModelSpec& spec, const Slice& slice, KvType kv, std::span<const int> pages,
+                     uint64_t granule) {
+  const std::vector<int> windows = cache_windows(spec);
+  uint64_t total = 0;
+  for (int index = slice.layers.begin; index < slice.layers.end; ++index) {
+    const LayerSpec& layer = spec.layers[index];
+    const size_t group = std::ranges::find(windows, layer.window) - windows.begin();
+    const uint64_t bytes =
+        pages[group] * page_bytes({kv, kv_heads_of(layer, slice.part(index).heads).size(), layer.head_size});
+    total += (bytes + granule - 1) / granule * granule;
+  }
+  return total;
 }
 
 }  // namespace caravan

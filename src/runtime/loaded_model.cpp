@@ -1,13 +1,15 @@
 #include "runtime/loaded_model.h"
 
 #include "base/error.h"
+#include "base/home.h"
 #include "base/log.h"
 #include "base/size.h"
 #include "base/stand_in.h"
 #include "base/stopwatch.h"
-#include "cpu/cpu_backend.h"
 #include "model/executor.h"
 #include "runtime/cache_guard.h"
+#include "runtime/cluster_executor.h"
+#include "runtime/devices.h"
 #include "runtime/plan_text.h"
 #include "runtime/planned_weights.h"
 #include "runtime/refusal.h"
@@ -34,6 +36,12 @@ std::optional<std::string> read_template(const std::optional<Path>& path) {
   return source;
 }
 
+std::string stamp_of_weights(const ModelFiles& files) {
+  std::string stamp;
+  for (const Path& file : files.weight_files()) stamp += stamp_of(file) + '\n';
+  return stamp;
+}
+
 void log_device(const std::string& device, const Machine& machine, const cpu::Isa& isa, const Plan& plan,
                 const LoadOptions& options) {
   log_info("device: {}{}", device, options.device == "auto" ? fmt::format("; {}", kWhyTheCpu) : "");
@@ -49,6 +57,7 @@ void log_plan(const ModelFacts& model, const Plan& plan, const Wishes& wishes) {
     log_info("--quantize {} changes nothing: it applies to 16- and 32-bit matrices whose width is a multiple of 32.",
              name_of(*wishes.mix));
   }
+  if (wishes.options.uses_cluster()) return;
   log_detail(
       "memory: weights {}, KV cache up to {}, working memory {}, program {}, of a budget of {}; batches of {} tokens",
       format_size(bytes.weights), format_size(bytes.cache), format_size(bytes.working), format_size(bytes.program),
@@ -77,6 +86,7 @@ struct LoadedModel::Parts {
   std::unique_ptr<Backend> backend;
   std::optional<Shard> shard;
   std::optional<LocalExecutor> executor;
+  std::optional<ClusterExecutor> cluster;  // in place of the four above
   std::optional<Engine> engine;
 };
 
@@ -89,7 +99,10 @@ LoadedModel::LoadedModel(const std::string& name, const LoadOptions& options) : 
   ModelFiles& files = parts.files.emplace(name, true);
   if (files.missing_bytes() > 0) {
     auto [spec, stored] = files.outline();
-    plan_or_refuse({std::move(spec), std::move(stored), files.is_gguf()}, machine, wishes, name);
+    const ModelFacts outline{std::move(spec), std::move(stored), files.is_gguf()};
+    // An MPI job has only one session, and workers should not be held through a download.
+    if (!options.uses_cluster()) plan_or_refuse(outline, machine, wishes, name);
+    if (options.uses_cluster() && options.mpi == nullptr) ClusterExecutor(outline, wishes).plan();
     // A folder's tokenizer is here before its weights are, so a fault in it costs no download.
     if (options.needs_text && !files.is_gguf()) tokenizer();
     files.download();
@@ -97,12 +110,14 @@ LoadedModel::LoadedModel(const std::string& name, const LoadOptions& options) : 
   }
 
   const Stopwatch loading;
+  const std::string stamp = options.uses_cluster() ? stamp_of_weights(files) : "";
   auto [spec, source] = files.open();
   ModelFacts model{spec, source->tensors(), files.is_gguf()};
   const std::optional<CopyShelf> shelf = shelf_for(files, model);
   if (shelf) shelf->drop_stale();
   model.kept = kept_mixes(shelf);
-  const Plan plan = plan_or_refuse(model, machine, wishes);
+  if (options.uses_cluster()) parts.cluster.emplace(model, wishes);
+  const Plan plan = parts.cluster ? parts.cluster->plan().plan : plan_or_refuse(model, machine, wishes);
   if (options.needs_text) tokenizer();
   parts.device = device_text(machine, isa.name, plan.threads, !plan.on_disk.empty());
   log_device(parts.device, machine, isa, plan, options);
@@ -110,11 +125,18 @@ LoadedModel::LoadedModel(const std::string& name, const LoadOptions& options) : 
 
   parts.weights = planned_weights(files, std::move(source), shelf, plan, wishes.picks_mix);
   release_freed_memory();
-  parts.backend = cpu::make_backend(isa, plan.threads, plan.bytes.weights);
-  parts.shard.emplace(*parts.backend, spec, Slice::whole(spec), *parts.weights, plan.kv, plan.capacity, plan.on_disk);
-  if (plan.on_disk.empty()) parts.weights.reset();
-  parts.executor.emplace(*parts.shard);
-  parts.engine.emplace(*parts.executor, spec, plan.capacity, guard_cache(spec, plan, free_memory_bytes));
+  if (parts.cluster) {
+    parts.cluster->load(std::move(parts.weights), stamp);
+    parts.engine.emplace(*parts.cluster, spec, parts.cluster->plan().plan.capacity);
+  } else {
+    const Slice whole = Slice::whole(spec);
+    parts.backend = open_backend(isa, plan.threads, plan.bytes.weights);
+    parts.shard.emplace(*parts.backend, spec, whole, CutWeights(*parts.weights, spec, whole), plan.kv, plan.capacity,
+                        plan.on_disk);
+    if (plan.on_disk.empty()) parts.weights.reset();
+    parts.executor.emplace(*parts.shard);
+    parts.engine.emplace(*parts.executor, spec, plan.capacity, guard_cache(spec, plan, free_memory_bytes));
+  }
   parts.weight_bytes_per_token = bytes_per_token(spec, plan);
   parts.load_seconds = loading.seconds();
 }
@@ -133,7 +155,21 @@ const std::optional<ChatTemplate>& LoadedModel::chat_template() {
   return *parts_->chat_template;
 }
 
-std::string LoadedModel::device() const { return parts_->device; }
+std::string LoadedModel::device() const {
+  const std::optional<ClusterUse> use = cluster();
+  if (!use || use->nodes == 1) return parts_->device;
+  return fmt::format("{} and {} worker{}, {} split", parts_->device, use->nodes - 1, use->nodes == 2 ? "" : "s",
+                     use->split);
+}
+
+std::optional<ClusterUse> LoadedModel::cluster() const {
+  if (!parts_->cluster || !parts_->cluster->plan().placement) return std::nullopt;
+  const Placement& placement = *parts_->cluster->plan().placement;
+  return ClusterUse{std::string(name_of(placement.split)), placement.nodes.size(), 1 / placement.decode_seconds,
+                    1 / placement.prefill_seconds};
+}
+
+Traffic LoadedModel::traffic() const { return parts_->cluster ? parts_->cluster->traffic() : Traffic(); }
 
 uint64_t LoadedModel::weight_bytes_per_token() const { return parts_->weight_bytes_per_token; }
 

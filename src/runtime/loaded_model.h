@@ -6,6 +6,7 @@
 #include <string>
 
 #include "engine/engine.h"
+#include "runtime/cluster_use.h"
 #include "runtime/options.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
@@ -30,6 +31,8 @@ class LoadedModel {
   std::string device() const;  // "cpu (AMD EPYC, avx512, 2 threads)"
   uint64_t weight_bytes_per_token() const;
   double load_seconds() const;
+  std::optional<ClusterUse> cluster() const;
+  Traffic traffic() const;
 
  private:
   struct Parts;

@@ -5,8 +5,11 @@
 #include <string>
 
 #include "base/file.h"
+#include "base/network.h"
 
 namespace caravan {
+
+class MpiJob;
 
 // What the user asked for. Loading checks the values.
 struct LoadOptions {
@@ -19,11 +22,20 @@ struct LoadOptions {
   std::optional<int> batch;
   std::optional<Path> chat_template;
   bool from_disk = false;  // weights that do not fit may stay in their file
+  std::string workers;     // "auto", or addresses with commas between; empty for none
+  std::string split = "auto";
+  std::string wire = "q8_0";
+  MpiJob* mpi = nullptr;  // if set, its other ranks are the workers
 
   int sequences = 1;        // the plan holds this many full contexts at once
   bool needs_text = false;  // the tokenizer is read, and can fail, before the weights
   bool scoring = false;     // the plan holds logits for every row of a batch
   int expected_tokens = 0;  // with no `context`: the most that a sequence will need, if that is known
+
+  bool uses_cluster() const { return !workers.empty() || mpi != nullptr; }
 };
+
+// Throws, naming the one that is not an address.
+std::vector<Address> parse_workers(std::string_view list);
 
 }  // namespace caravan

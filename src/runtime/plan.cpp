@@ -12,8 +12,6 @@ namespace {
 
 constexpr int kDefaultBatch = 512;
 constexpr int kSmallestBatch = 32;
-// `auto` gives up precision rather than go below this context.
-constexpr int kComfortableContext = 4096;
 // From disk, every byte of cache is one more to read at each step.
 constexpr int kContextFromDisk = 2048;
 // Four bits cost models up to this size too much; larger ones gain more from the speed.
@@ -55,14 +53,15 @@ struct StoredMatrix {
 
 class Planner {
  public:
-  Planner(const ModelFacts& model, const Machine& machine, const Wishes& wishes)
-      : model_(model),
+  Planner(const ModelFacts& model, const Machine& machine, const Wishes& wishes, const RoomTest& has_room)
+      : has_room_(has_room),
+        model_(model),
         spec_(model.spec),
         machine_(machine),
         wishes_(wishes),
         options_(wishes.options),
         tensors_(tensor_specs(spec_)),
-        wanted_(wanted_context()),
+        wanted_(wanted_context(spec_, options_)),
         least_(options_.context ? wanted_ : std::min(wanted_, kSmallestContext)) {}
 
   Plan plan() const {
@@ -82,16 +81,6 @@ class Planner {
   }
 
  private:
-  int wanted_context() const {
-    const int most = spec_.trained_context;
-    if (options_.context.value_or(most) > most) {
-      fail("--context {} is more than the {} tokens that this model was made for. Ask for that many or fewer.",
-           *options_.context, most);
-    }
-    return options_.context.value_or(options_.expected_tokens > 0 ? std::min(options_.expected_tokens, most)
-                                                                  : usual_context(spec_));
-  }
-
   bool is_kept(std::optional<Mix> mix) const { return mix && model_.kept.contains(*mix); }
 
   // Most precise first.
@@ -140,18 +129,13 @@ class Planner {
 
   // Sets what depends on the context and the batch size, and says whether it fits.
   bool size(Plan& plan, int context, int batch) const {
-    const int sequences = options_.sequences;
-    const int rows = static_cast<int>(std::min<int64_t>(batch, int64_t{context} * sequences));
-    plan.capacity = {context, rows, options_.scoring ? rows : std::min(rows, sequences), {}};
-    for (const int window : cache_windows(spec_)) {
-      const int64_t reach = window == 0 ? context : std::min<int64_t>(context, int64_t{window} + rows + kPageTokens);
-      const int64_t pages = int64_t{pages_for(static_cast<int>(reach))} * sequences;
-      plan.capacity.pages.push_back(static_cast<int>(std::min<int64_t>(pages, INT32_MAX)));
-    }
-    plan.bytes.cache = cache_bytes(spec_, plan.kv, plan.capacity.pages);
-    plan.bytes.working = working_bytes(spec_, plan.tensors, plan.capacity, plan.threads) + loading_bytes(model_, plan) +
-                         most_streaming_bytes(plan) + kTextBytes * context * sequences;
-    return plan.fits();
+    plan.capacity = capacity_for(spec_, options_.sequences, options_.scoring, context, batch);
+    const Slice whole = Slice::whole(spec_);
+    plan.bytes.cache = cache_bytes(spec_, whole, plan.kv, plan.capacity.pages);
+    plan.bytes.loading = loading_bytes(model_, plan);
+    plan.bytes.working = working_bytes(spec_, whole, plan.tensors, plan.capacity, plan.threads) + plan.bytes.loading +
+                         most_streaming_bytes(plan);
+    return has_room_(plan);
   }
 
   uint64_t most_streaming_bytes(const Plan& plan) const {
@@ -215,6 +199,7 @@ class Planner {
     return plan;
   }
 
+  const RoomTest& has_room_;
   const ModelFacts& model_;
   const ModelSpec& spec_;
   const Machine& machine_;
@@ -253,19 +238,29 @@ uint64_t memory_budget(const Machine& machine, const LoadOptions& options) {
   return std::min(machine.memory_budget, options.max_memory.value_or(machine.memory_budget));
 }
 
-Plan make_plan(const ModelFacts& model, const Machine& machine, const Wishes& wishes) {
-  return Planner(model, machine, wishes).plan();
+Plan make_plan(const ModelFacts& model, const Machine& machine, const Wishes& wishes, const RoomTest& has_room) {
+  return Planner(model, machine, wishes, has_room).plan();
 }
 
-uint64_t cache_bytes(const ModelSpec& spec, KvType kv, std::span<const int> pages, uint64_t granule) {
-  const std::vector<int> windows = cache_windows(spec);
-  uint64_t total = 0;
-  for (const LayerSpec& layer : spec.layers) {
-    const size_t group = std::ranges::find(windows, layer.window) - windows.begin();
-    const uint64_t bytes = pages[group] * page_bytes({kv, layer.kv_heads, layer.head_size});
-    total += (bytes + granule - 1) / granule * granule;
+int wanted_context(const ModelSpec& spec, const LoadOptions& options) {
+  const int most = spec.trained_context;
+  if (options.context.value_or(most) > most) {
+    fail("--context {} is more than the {} tokens that this model was made for. Ask for that many or fewer.",
+         *options.context, most);
   }
-  return total;
+  return options.context.value_or(options.expected_tokens > 0 ? std::min(options.expected_tokens, most)
+                                                              : usual_context(spec));
+}
+
+Capacity capacity_for(const ModelSpec& spec, int sequences, bool scoring, int context, int batch) {
+  const int rows = static_cast<int>(std::min<int64_t>(batch, int64_t{context} * sequences));
+  Capacity capacity{context, rows, scoring ? rows : std::min(rows, sequences), {}};
+  for (const int window : cache_windows(spec)) {
+    const int64_t reach = window == 0 ? context : std::min<int64_t>(context, int64_t{window} + rows + kPageTokens);
+    const int64_t pages = int64_t{pages_for(static_cast<int>(reach))} * sequences;
+    capacity.pages.push_back(static_cast<int>(std::min<int64_t>(pages, INT32_MAX)));
+  }
+  return capacity;
 }
 
 }  // namespace caravan

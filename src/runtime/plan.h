@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <set>
 #include <span>
@@ -21,6 +22,8 @@ namespace caravan {
 inline constexpr Mix kLoadMixes[] = {Mix::q8_0, Mix::q6_k, Mix::q5_k_m, Mix::q4_k_m, Mix::q4_0};
 // Without --context, a model is squeezed down to this context before it is refused.
 inline constexpr int kSmallestContext = 512;
+// `auto` gives up precision rather than go below this context.
+inline constexpr int kComfortableContext = 4096;
 
 // The options, with their words parsed.
 struct Wishes {
@@ -49,6 +52,7 @@ struct MemoryParts {
   uint64_t weights = 0;
   uint64_t cache = 0;    // when every page is in use
   uint64_t working = 0;  // a batch's rows, the kernels' scratch, and the buffers that load and quantize
+  uint64_t loading = 0;  // those last buffers alone
   uint64_t program = 0;  // with its libraries and the tokenizer
   uint64_t startup = 0;  // all there is while the tokenizer is parsed, before any of the above but the program
 
@@ -81,10 +85,15 @@ struct Plan {
 
 uint64_t memory_budget(const Machine& machine, const LoadOptions& options);
 
-// A pure function. Throws only if the context is more than the model was made for.
-Plan make_plan(const ModelFacts& model, const Machine& machine, const Wishes& wishes);
+// Whether there is room for a plan's weights and capacity.
+using RoomTest = std::function<bool(const Plan&)>;
 
-// The KV cache with so many pages in each group. Each layer's part is rounded up to `granule`.
-uint64_t cache_bytes(const ModelSpec& spec, KvType kv, std::span<const int> pages, uint64_t granule = 1);
+// A pure function. Throws only as wanted_context does. Without a test, the room is this machine's budget.
+Plan make_plan(const ModelFacts& model, const Machine& machine, const Wishes& wishes,
+               const RoomTest& has_room = &Plan::fits);
+
+// The context that memory permitting would be used. Throws if it is more than the model was made for.
+int wanted_context(const ModelSpec& spec, const LoadOptions& options);
+Capacity capacity_for(const ModelSpec& spec, int sequences, bool scoring, int context, int batch);
 
 }  // namespace caravan

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "base/stopwatch.h"
-#include "cpu/cpu_backend.h"
 #include "model/tensors.h"
+#include "runtime/devices.h"
 #include "runtime/footprint.h"
 
 namespace caravan {
@@ -98,7 +98,7 @@ double decode_bytes(std::span<const Kind> kinds) {
 double decode_bandwidth(std::span<const Kind> kinds, const cpu::Isa& isa, int threads, uint64_t budget_bytes) {
   const double whole = decode_bytes(kinds);
   const uint64_t sample = sample_bytes(static_cast<uint64_t>(whole), budget_bytes);
-  const std::unique_ptr<Backend> backend = cpu::make_backend(isa, threads, sample + sample / 8);
+  const std::unique_ptr<Backend> backend = open_backend(isa, threads, sample + sample / 8);
   std::vector<std::unique_ptr<Matrix>> matrices;
   double bytes = 0;
   int longest = 0;
@@ -126,7 +126,7 @@ double prefill_seconds_per_token(std::span<const Kind> kinds, const cpu::Isa& is
     MatrixShape shape = kind.shape;
     const auto affordable = static_cast<int64_t>(static_cast<double>(plan.budget_bytes) / 4 / kind.bytes_of(1));
     shape.rows = static_cast<int>(std::min<int64_t>({shape.rows, kMostPrefillRows * plan.threads, affordable + 1}));
-    const std::unique_ptr<Backend> backend = cpu::make_backend(isa, plan.threads);
+    const std::unique_ptr<Backend> backend = open_backend(isa, plan.threads);
     const std::unique_ptr<Matrix> matrix = made_up_matrix(*backend, shape);
     const std::unique_ptr<Buffer> input = made_up_values(*backend, static_cast<size_t>(tokens) * shape.columns);
     const std::unique_ptr<Buffer> out = made_up_values(*backend, static_cast<size_t>(tokens) * shape.rows);
@@ -150,7 +150,7 @@ AttentionSeconds measure_attention(const LayerSpec& layer, const cpu::Isa& isa, 
   std::vector<int32_t> numbers(pages);
   std::iota(numbers.begin(), numbers.end(), 0);
 
-  const std::unique_ptr<Backend> backend = cpu::make_backend(isa, plan.threads);
+  const std::unique_ptr<Backend> backend = open_backend(isa, plan.threads);
   const std::unique_ptr<Cache> cache = backend->make_cache(shape, pages);
   const size_t floats = static_cast<size_t>(kPageTokens) * layer.heads * layer.head_size;
   const std::unique_ptr<Buffer> input = made_up_values(*backend, floats);
@@ -193,6 +193,15 @@ Prediction predict(const ModelSpec& spec, const Plan& plan, const cpu::Isa& isa)
           .decode = 1 / weights,
           .decode_full = 1 / (weights + attention.decode * positions_seen(spec, plan.capacity.context)),
           .bytes_per_second = bandwidth};
+}
+
+Speed measure_speed(WeightType type, uint64_t model_bytes, const cpu::Isa& isa, int threads, uint64_t budget_bytes) {
+  constexpr int kWidth = 4096;
+  const auto bytes = static_cast<double>(model_bytes);
+  const Kind kinds[] = {{{type, kWidth, kWidth}, bytes, bytes}};
+  const Plan plan{.threads = threads, .capacity = {.batch_rows = kPrefillTokens}, .budget_bytes = budget_bytes};
+  const double products = bytes / kinds[0].bytes_of(1) * kWidth;
+  return {decode_bandwidth(kinds, isa, threads, budget_bytes), products / prefill_seconds_per_token(kinds, isa, plan)};
 }
 
 double measure_bandwidth(const cpu::Isa& isa, int threads, uint64_t budget_bytes) {

@@ -41,6 +41,8 @@ class Adviser {
     }
     if (model_.can_be_quantized()) smaller_mix();
     smaller_model();
+    ways_.emplace_back(
+        "pool the memory of several devices: run `caravan worker` on the others, and add --workers auto");
     from_disk();
     more_memory();
     return std::move(ways_);

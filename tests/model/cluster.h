@@ -48,8 +48,8 @@ class Cluster final : public Executor {
       stages_.emplace_back();
       for (const Slice& slice : ranks) {
         backends_.push_back(cpu::make_backend(cpu::choose_isa(), 1));
-        stages_.back().push_back(
-            std::make_unique<Shard>(*backends_.back(), spec, slice, source, KvType::f16, capacity));
+        stages_.back().push_back(std::make_unique<Shard>(*backends_.back(), spec, slice,
+                                                         CutWeights(source, spec, slice), KvType::f16, capacity));
       }
     }
   }
@@ -65,12 +65,12 @@ class Cluster final : public Executor {
       for (size_t rank = 0; rank < ranks.size(); ++rank) {
         threads.emplace_back([&, rank] {
           ThreadCollective collective(shared, rank);
-          ranks[rank]->backend.write(*ranks[rank]->hidden, hidden);
+          ranks[rank]->backend.write(*ranks[rank]->lanes[0].hidden, hidden);
           forward(*ranks[rank], batch, collective);
         });
       }
       for (std::thread& thread : threads) thread.join();
-      hidden = ranks[0]->backend.read(*ranks[0]->hidden, batch.tokens.size() * ranks[0]->spec.width);
+      hidden = ranks[0]->backend.read(*ranks[0]->lanes[0].hidden, batch.tokens.size() * ranks[0]->spec.width);
     }
 
     logits_.clear();
@@ -78,8 +78,7 @@ class Cluster final : public Executor {
     for (size_t row = 0; row < rows; ++row) {
       for (const auto& shard : stages_.back()) {
         const size_t width = shard->slice.vocabulary.size();
-        std::ranges::copy(shard->backend.read(*shard->logits, rows * width).subspan(row * width, width),
-                          std::back_inserter(logits_));
+        std::ranges::copy(shard->logits(shard->lanes[0]).subspan(row * width, width), std::back_inserter(logits_));
       }
     }
     latest_logits = logits_;

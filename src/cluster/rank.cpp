@@ -1,0 +1,84 @@
+#include "cluster/rank.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "cluster/exchange.h"
+#include "model/forward.h"
+
+namespace caravan {
+namespace {
+
+// A stage has nothing to sum, but each sublayer shows that it is not stuck.
+class Stage final : public Collective {
+ public:
+  explicit Stage(Transport& transport) : transport_(transport) {}
+  void finish() override { transport_.note_progress(); }
+
+ private:
+  Transport& transport_;
+};
+
+constexpr size_t kPeakSpan = 64;
+
+}  // namespace
+
+RowReadout candidates_of(std::span<const float> logits, Token first, int count) {
+  // At least `count` logits reach the count-th highest peak.
+  std::vector<float> peaks;
+  for (size_t start = 0; start < logits.size(); start += kPeakSpan) {
+    float peak = -INFINITY;
+    for (const float logit : logits.subspan(start, std::min(kPeakSpan, logits.size() - start)))
+      peak = std::max(peak, logit);
+    peaks.push_back(peak);
+  }
+  if (count == 0 || std::ssize(peaks) < 2 * count) return {{}, {logits.begin(), logits.end()}};
+  std::nth_element(peaks.begin(), peaks.begin() + count - 1, peaks.end(), std::greater());
+  const float floor = peaks[count - 1];
+  RowReadout row;
+  for (size_t index = 0; index < logits.size(); ++index) {
+    if (logits[index] < floor && logits[index] != -INFINITY) continue;
+    row.tokens.push_back(first + static_cast<Token>(index));
+    row.logits.push_back(logits[index]);
+  }
+  return row;
+}
+
+Rank::Rank(Transport& transport, const Formation& formation, int rank, Shard& shard)
+    : transport_(transport), formation_(formation), rank_(rank), shard_(shard) {
+  if (formation.split == Split::tensor) {
+    collective_ = std::make_unique<Exchange>(transport, formation, rank);
+  } else {
+    collective_ = std::make_unique<Stage>(transport);
+  }
+}
+
+int Rank::upstream() const { return formation_.split == Split::pipeline ? formation_.ranks[rank_ - 1].member : kRoot; }
+
+void Rank::run(const Batch& batch, std::span<const float> hidden) {
+  Buffer& rows = *shard_.lanes[0].hidden;
+  shard_.backend.write(rows, hidden);
+  forward(shard_, batch, *collective_);
+  if (shard_.reads_out()) return;
+  const std::span<const float> result = shard_.backend.read(rows, batch.tokens.size() * shard_.spec.width);
+  transport_.send(formation_.ranks[rank_ + 1].member,
+                  packed(Say::step, batch, std::vector(result.begin(), result.end())));
+}
+
+std::vector<RowReadout> Rank::read_out(const Batch& batch) const {
+  std::vector<int> candidates;
+  for (const BatchSequence& sequence : batch.sequences)
+    candidates.insert(candidates.end(), sequence.readout_rows, sequence.candidates);
+  const Range vocabulary = shard_.slice.vocabulary;
+  std::vector<RowReadout> rows;
+  for (const Lane& lane : shard_.lanes) {
+    const std::span<const float> logits = shard_.logits(lane);
+    for (size_t row = 0; row < static_cast<size_t>(lane.logit_rows); ++row) {
+      rows.push_back(candidates_of(logits.subspan(row * vocabulary.size(), vocabulary.size()), vocabulary.begin,
+                                   candidates[rows.size()]));
+    }
+  }
+  return rows;
+}
+
+}  // namespace caravan

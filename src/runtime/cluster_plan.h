@@ -1,0 +1,30 @@
+#pragma once
+
+#include "runtime/crew.h"
+#include "runtime/plan.h"
+
+namespace caravan {
+
+// How a model will run on a crew.
+struct ClusterPlan {
+  Plan plan;  // the weights' types and where they come from, and the placement's capacity
+  Wire wire = Wire::q8_0;
+  std::optional<Placement> placement;  // empty if the model does not fit
+  std::vector<double> stuck_seconds;   // for each rank: no sublayer should take this long
+};
+
+// What the devices should time themselves on, before the type is chosen.
+Sample sample_for(const ModelFacts& model, const Wishes& wishes);
+
+// The shares leave room for `needed_context`, if any can.
+ClusterPlan make_cluster_plan(const ModelFacts& model, const Wishes& wishes, std::span<const Node> nodes,
+                              int needed_context = 0);
+
+// Says which workers cannot be used, and why. Throws if a named split needs them.
+void report_absentees(const Crew& crew, const Wishes& wishes, bool are_needed);
+// The choice, the prediction and each device's share, a line each.
+std::vector<std::string> placement_text(const Crew& crew, const Placement& placement);
+std::string why_it_does_not_fit(const Crew& crew, const ClusterPlan& nearest);
+std::string_view name_of(Split split);
+
+}  // namespace caravan
