@@ -1,5 +1,10 @@
-add_executable(caravan-measure main.cpp limits.cpp matrices.cpp)
-set_target_properties(caravan-measure PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
-                                                 EXCLUDE_FROM_ALL $<NOT:$<BOOL:${CARAVAN_TESTS}>>)
+add_executable(caravan-measure main.cpp limits.cpp matrices.cpp raspberry_pi.cpp)
 target_include_directories(caravan-measure PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(caravan-measure PRIVATE caravan_cpu)
+target_link_libraries(caravan-measure PRIVATE caravan_runtime caravan_cpu)
+
+# Its definitions are linked first, so the runtime library's devices.cpp is left out.
+add_executable(caravan-emulated emulated.cpp)
+target_link_libraries(caravan-emulated PRIVATE caravan_cli)
+
+set_target_properties(caravan-measure caravan-emulated PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+                                                                  EXCLUDE_FROM_ALL $<NOT:$<BOOL:${CARAVAN_TESTS}>>)

@@ -9,11 +9,15 @@
 int main(int count, char** arguments) {
   const std::string_view command = count == 3 ? arguments[1] : "";
   const int threads = count == 3 ? std::atoi(arguments[2]) : 0;
-  if (threads < 1 || (command != "limits" && command != "matrices")) {
-    fmt::print(stderr, "Usage: caravan-measure limits|matrices THREADS\n");
+  if (command != "pi" && (threads < 1 || (command != "limits" && command != "matrices"))) {
+    fmt::print(stderr, "Usage: caravan-measure limits|matrices THREADS, or caravan-measure pi MODEL\n");
     return 2;
   }
   try {
+    if (command == "pi") {
+      caravan::bench::print_raspberry_pi_predictions(arguments[2]);
+      return 0;
+    }
     if (command == "matrices") {
       caravan::bench::print_matrix_tables(threads);
       return 0;

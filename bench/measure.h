@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 namespace caravan::bench {
 
 // How fast some threads can read memory, and multiply bytes with the processor's widest instruction.
@@ -11,5 +13,8 @@ Limits measure_limits(int threads);
 
 // Prints tables of feed-forwards: in every weight type, and in the shapes of expert models.
 void print_matrix_tables(int threads);
+
+// Prints what the planner expects of a tensor split over 1 to 8 boards. Reads only the model's header.
+void print_raspberry_pi_predictions(const std::string& model);
 
 }  // namespace caravan::bench

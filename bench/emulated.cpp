@@ -1,0 +1,217 @@
+// Linked in place of runtime/devices.cpp, this makes caravan-emulated: the same commands, on a slower device and link.
+// docs/cluster-performance.md lists its variables.
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <numeric>
+#include <set>
+#include <thread>
+
+#include "base/error.h"
+#include "cpu/cpu_backend.h"
+#include "runtime/devices.h"
+
+namespace caravan {
+namespace {
+
+using Clock = std::chrono::steady_clock;  // the same in every process of one machine
+using Seconds = std::chrono::duration<double>;
+
+constexpr Clock::duration kMostCarried = std::chrono::milliseconds(1);
+constexpr Clock::duration kStallCheck = std::chrono::milliseconds(10);
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+// 0 if it is not set.
+double number(const char* name) {
+  const std::string text = variable(name);
+  char* end = nullptr;
+  const double value = std::strtod(text.c_str(), &end);
+  if (*end != '\0' || !std::isfinite(value) || value < 0)
+    fail("{} is '{}', and must be a number, 0 or more", name, text);
+  return value;
+}
+
+Clock::duration ticks(double seconds) { return std::chrono::duration_cast<Clock::duration>(Seconds(seconds)); }
+
+// A sleep ends some 100 µs late, so each one is shortened by what the earlier ones overslept.
+class Sleeper {
+ public:
+  void sleep_until(Clock::time_point deadline) {
+    if (Clock::now() >= deadline) return;
+    deadline -= overslept_;
+    std::this_thread::sleep_until(deadline);
+    overslept_ = std::min(Clock::now() - deadline, kMostCarried);
+  }
+
+ private:
+  Clock::duration overslept_{};
+};
+
+// Of one member.
+size_t bytes_of(const Matrix& matrix) {
+  return static_cast<size_t>(matrix.shape.rows) * row_bytes(matrix.shape.type, matrix.shape.columns);
+}
+
+size_t bytes_of(const FeedForward& weights) {
+  return bytes_of(*weights.gate.matrix) + bytes_of(*weights.up.matrix) + bytes_of(*weights.down);
+}
+
+class PacedBackend final : public Backend {
+ public:
+  explicit PacedBackend(std::unique_ptr<Backend> real) : real_(std::move(real)) {}
+
+  std::unique_ptr<Buffer> make_buffer(size_t floats) override { return real_->make_buffer(floats); }
+  std::unique_ptr<Matrix> make_matrix(const MatrixShape& shape, const RowReader& rows) override {
+    return real_->make_matrix(shape, rows);
+  }
+  std::unique_ptr<Matrix> make_streamed_matrix(const MatrixShape& shape, RowReader rows) override {
+    return real_->make_streamed_matrix(shape, std::move(rows));
+  }
+  // A back end that measures the speed of matrices makes no cache.
+  std::unique_ptr<Cache> make_cache(const CacheShape& shape, int pages) override {
+    if (hidden_pace_ > 0) pace_ = hidden_pace_;
+    return real_->make_cache(shape, pages);
+  }
+
+  void project(const Input& input, std::span<const Projection> projections) override {
+    size_t bytes = 0;
+    for (const Projection& projection : projections) bytes += bytes_of(*projection.weights.matrix);
+    const Clock::time_point start = begin();
+    real_->project(input, projections);
+    end(start, input, bytes);
+  }
+  void feed_forward(const Input& input, const FeedForward& weights, Buffer& out) override {
+    const Clock::time_point start = begin();
+    if (!is_hollow_) real_->feed_forward(input, weights, out);
+    end(start, input, bytes_of(weights));
+  }
+  void mix_experts(const Input& input, const Routing& routing, const FeedForward& experts, Buffer& out) override {
+    const Clock::time_point start = begin();
+    const size_t chosen = pace_ > 0 ? count_chosen(input, routing, experts.down->shape.members) : 0;
+    real_->mix_experts(input, routing, experts, out);
+    end(start, input, bytes_of(*routing.router) + chosen * bytes_of(experts));
+  }
+
+  void write(Buffer& buffer, std::span<const float> values) override { real_->write(buffer, values); }
+  std::span<float> read(Buffer& buffer, size_t floats) override { return real_->read(buffer, floats); }
+  void embed(const Matrix& table, Token first_token, std::span<const Token> tokens, Buffer& out) override {
+    real_->embed(table, first_token, tokens, out);
+  }
+  void rotate(const Heads& heads, int rows, const Turns& turns) override { real_->rotate(heads, rows, turns); }
+  void store(Cache& cache, std::span<const Run> runs, const Buffer& keys, const Buffer& values) override {
+    real_->store(cache, runs, keys, values);
+  }
+  void attend(const Cache& cache, std::span<const Run> runs, const AttentionShape& shape, const Buffer& queries,
+              Buffer& out) override {
+    real_->attend(cache, runs, shape, queries, out);
+  }
+  void copy_page(Cache& cache, int from, int to) override { real_->copy_page(cache, from, to); }
+  void add(Buffer& sum, const Update& update, int rows, int width) override { real_->add(sum, update, rows, width); }
+  void scale(Buffer& values, size_t floats, float factor, float cap) override {
+    real_->scale(values, floats, factor, cap);
+  }
+  void keep_rows(Buffer& buffer, std::span<const int> rows, int width) override {
+    real_->keep_rows(buffer, rows, width);
+  }
+
+ private:
+  Clock::time_point begin() const {
+    while (!stall_file_.empty() && std::filesystem::exists(stall_file_)) std::this_thread::sleep_for(kStallCheck);
+    return Clock::now();
+  }
+
+  void end(Clock::time_point start, const Input& input, size_t bytes) {
+    if (pace_ > 0 && input.rows > 0) sleeper_.sleep_until(start + ticks(static_cast<double>(bytes) / (pace_ * 1e9)));
+  }
+
+  // How many of the `held` experts any row goes to. The real back end does not tell, so the router runs twice.
+  size_t count_chosen(const Input& input, const Routing& routing, int held) {
+    const size_t experts = routing.router->shape.rows;
+    const size_t floats = input.rows * experts;
+    if (floats == 0) return 0;
+    if (floats > score_floats_) scores_ = real_->make_buffer(score_floats_ = floats);
+    const Projection router[] = {{{routing.router}, scores_.get()}};
+    real_->project(input, router);
+    const std::span<const float> scores = real_->read(*scores_, floats);
+
+    std::set<int> chosen;
+    std::vector<int> order(experts);
+    for (size_t first = 0; first < floats; first += experts) {
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::stable_sort(order, std::greater(), [&](int expert) { return scores[first + expert]; });
+      chosen.insert(order.begin(), order.begin() + routing.used);
+    }
+    return std::distance(chosen.lower_bound(routing.first_expert), chosen.lower_bound(routing.first_expert + held));
+  }
+
+  const std::unique_ptr<Backend> real_;
+  double pace_ = number("CARAVAN_EMULATE_PACE");  // GB/s
+  const double hidden_pace_ = number("CARAVAN_EMULATE_HIDDEN_PACE");
+  const bool is_hollow_ = number("CARAVAN_EMULATE_HOLLOW") > 0;
+  const std::filesystem::path stall_file_ = variable("CARAVAN_EMULATE_STALL");
+  Sleeper sleeper_;
+  std::unique_ptr<Buffer> scores_;
+  size_t score_floats_ = 0;
+};
+
+// A message ends with the time at which it was sent. The delay comes on top of what the real transport takes.
+class DelayedTransport final : public Transport {
+ public:
+  DelayedTransport(std::unique_ptr<Transport> real, Clock::duration delay) : real_(std::move(real)), delay_(delay) {}
+
+  void send(int member, std::span<const std::byte> message) override {
+    const Clock::time_point now = Clock::now();
+    Bytes stamped(message.size() + sizeof now);
+    std::ranges::copy(message, stamped.begin());
+    std::memcpy(&stamped[message.size()], &now, sizeof now);
+    real_->send(member, stamped);
+  }
+
+  Delivery receive(int member) override {
+    Delivery delivery = real_->receive(member);
+    Clock::time_point sent;
+    const size_t size = delivery.bytes.size() - std::min(delivery.bytes.size(), sizeof sent);
+    if (size > 0) std::memcpy(&sent, &delivery.bytes[size], sizeof sent);
+    if (size == 0 || sent > Clock::now()) {
+      throw MemberLost(delivery.member, "it is not caravan-emulated with CARAVAN_EMULATE_DELAY_MS, on this machine");
+    }
+    delivery.bytes.resize(size);
+    sleeper_.sleep_until(sent + delay_);
+    return delivery;
+  }
+
+  void link_workers(int own_member, std::span<const Contact> workers) override {
+    real_->link_workers(own_member, workers);
+  }
+  void note_progress() override { real_->note_progress(); }
+  void watch(int member, double seconds) override { real_->watch(member, seconds); }
+  void dismiss(int member) override { real_->dismiss(member); }
+  void abandon(int blamed_member, const std::string& cause) override { real_->abandon(blamed_member, cause); }
+
+ private:
+  const std::unique_ptr<Transport> real_;
+  const Clock::duration delay_;
+  Sleeper sleeper_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> open_backend(const cpu::Isa& isa, int threads, size_t weight_bytes) {
+  return std::make_unique<PacedBackend>(cpu::make_backend(isa, threads, weight_bytes));
+}
+
+std::unique_ptr<Transport> in_use(std::unique_ptr<Transport> transport) {
+  const double milliseconds = number("CARAVAN_EMULATE_DELAY_MS");
+  if (milliseconds == 0) return transport;
+  return std::make_unique<DelayedTransport>(std::move(transport), ticks(milliseconds / 1000));
+}
+
+}  // namespace caravan
