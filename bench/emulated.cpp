@@ -176,15 +176,19 @@ class DelayedTransport final : public Transport {
   }
 
   Delivery receive(int member) override {
+    const Clock::time_point asked = Clock::now();
     Delivery delivery = real_->receive(member);
+    const Clock::time_point taken = Clock::now();
     Clock::time_point sent;
     const size_t size = delivery.bytes.size() - std::min(delivery.bytes.size(), sizeof sent);
     if (size > 0) std::memcpy(&sent, &delivery.bytes[size], sizeof sent);
-    if (size == 0 || sent > Clock::now()) {
+    if (size == 0 || sent > taken) {
       throw MemberLost(delivery.member, "it is not caravan-emulated with CARAVAN_EMULATE_DELAY_MS, on this machine");
     }
     delivery.bytes.resize(size);
-    sleeper_.sleep_until(sent + delay_);
+    // Nobody saw when an earlier message came. It is taken to have been as long on its way as the latest awaited one.
+    if (sent >= asked) transit_ = taken - sent;
+    sleeper_.sleep_until(std::min(taken, sent + transit_) + delay_);
     return delivery;
   }
 
@@ -199,6 +203,7 @@ class DelayedTransport final : public Transport {
  private:
   const std::unique_ptr<Transport> real_;
   const Clock::duration delay_;
+  Clock::duration transit_{};
   Sleeper sleeper_;
 };
 
