@@ -52,13 +52,19 @@ if [[ $* == quick ]]; then exit; fi
 step "ARM kernels, emulated"
 scripts/test_arm.sh
 
-step "Acceptance tests"
+step "Acceptance tests, and lint"
 prepare_python
 prepare_llama_cpp
 [[ ! -x $LLAMA_CPP/bin/llama-perplexity ]] || export LLAMA_CPP_BIN=${LLAMA_CPP_BIN:-$LLAMA_CPP/bin}
 [[ -n ${LLAMA_CPP_BIN:-} ]] || say "Skipping llama.cpp's checks: name its folder in LLAMA_CPP_BIN, or install micromamba."
-CARAVAN_BINARY=$BUILD/caravan "$VENV/bin/python" -m pytest tests/acceptance
+# The tests leave a core idle much of the time, and lint takes only what they leave.
+nice -n 19 scripts/lint.sh "$BUILD" "$VENV" "$JOBS" >"$BUILD/lint.log" 2>&1 &
+lint=$!
+status=0
+CARAVAN_BINARY=$BUILD/caravan "$VENV/bin/python" -m pytest tests/acceptance || status=1
 
 step "Lint"
-scripts/lint.sh "$BUILD" "$VENV" "$JOBS"
+wait "$lint" || status=1
+cat "$BUILD/lint.log"
+((status == 0)) || exit 1
 step "All passed"

@@ -278,7 +278,7 @@ CLI::App& add_worker(CLI::App& app, CommonArguments& common, WorkerOptions& work
 
 CLI::App& add_cluster(CLI::App& app, CommonArguments& common, ClusterArguments& cluster) {
   CLI::App& command =
-      *app.add_subcommand("cluster", "Make or store the cluster key; list the devices")->require_subcommand(1);
+      *app.add_subcommand("cluster", "Make or store the cluster key; list the devices")->require_subcommand(0, 1);
   CLI::App& init = add_plain_command(command, "init", "Make a cluster key, or print the one that is here", common);
   add_flag(init, "--force", cluster.force, "Replace the key that is here");
   CLI::App& join = add_plain_command(command, "join", "Store the key that `cluster init` printed", common);
@@ -323,7 +323,9 @@ void dispatch(int argc, char** argv) {
   const auto cluster_command = [&] {
     const CLI::App& parser = *app.get_subcommand("cluster");
     if (parser.got_subcommand("init")) return cluster_init_command(common, cluster);
-    parser.got_subcommand("join") ? cluster_join_command(common, cluster) : cluster_status_command(common);
+    if (parser.got_subcommand("join")) return cluster_join_command(common, cluster);
+    if (parser.got_subcommand("status")) return cluster_status_command(common);
+    throw UsageError("name what to do: cluster init, cluster join KEY or cluster status");
   };
   const std::pair<const CLI::App&, std::function<void()>> commands[] = {
       {add_run(app, common, run), loading([&] { run_command(common, run); })},

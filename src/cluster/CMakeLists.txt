@@ -2,6 +2,9 @@ pkg_check_modules(ZEROMQ REQUIRED IMPORTED_TARGET libzmq>=4.3)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 caravan_library(cluster USES model TESTS_USE cpu engine)
 target_link_libraries(caravan_cluster PRIVATE PkgConfig::ZEROMQ OpenSSL::Crypto)
+if(TARGET cluster_tests)
+  target_link_libraries(cluster_tests PRIVATE PkgConfig::ZEROMQ)
+endif()
 # Partial sums are rounded and added by loops that rely on the compiler's vectoriser.
 set_source_files_properties(wire.cpp PROPERTIES COMPILE_OPTIONS -O3)
 

@@ -3,7 +3,11 @@
 #include <zmq.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
+#include <thread>
+
+#include "base/stopwatch.h"
 
 namespace caravan {
 namespace {
@@ -11,6 +15,16 @@ namespace {
 constexpr int kHandshakeMs = 5000;
 // Long enough for a farewell to leave.
 constexpr int kLingerMs = 100;
+// Frames that take longer are waiting for the link, and not for a core.
+constexpr double kMostLeavingSeconds = 0.0005;
+
+// Those that ZeroMQ's I/O thread has yet to encrypt.
+std::atomic<int> unsent_frames = 0;
+
+void free_frame(void* data, void* /*hint*/) {
+  delete[] static_cast<std::byte*>(data);
+  --unsent_frames;
+}
 
 [[noreturn]] void fail_setting_up() { fail("ZeroMQ could not make a socket: {}", zmq_strerror(zmq_errno())); }
 
@@ -190,8 +204,12 @@ void SecureSockets::wait(std::span<void* const> sockets, double seconds) {
 bool send_frame(void* socket, const std::string& route, std::byte kind, std::span<const std::byte> bytes) {
   if (!route.empty() && !send_part(socket, route.data(), route.size(), ZMQ_SNDMORE)) return false;
   zmq_msg_t message;
-  if (zmq_msg_init_size(&message, bytes.size() + 1) != 0) throw std::bad_alloc();
-  auto* data = static_cast<std::byte*>(zmq_msg_data(&message));
+  auto* data = new std::byte[bytes.size() + 1];
+  ++unsent_frames;
+  if (zmq_msg_init_data(&message, data, bytes.size() + 1, free_frame, nullptr) != 0) {
+    free_frame(data, nullptr);
+    throw std::bad_alloc();
+  }
   std::ranges::copy(bytes, data);
   data[bytes.size()] = kind;
   int sent = 0;
@@ -200,6 +218,11 @@ bool send_frame(void* socket, const std::string& route, std::byte kind, std::spa
   } while (sent < 0 && zmq_errno() == EINTR);
   if (sent < 0) zmq_msg_close(&message);
   return sent >= 0;
+}
+
+void let_frames_leave() {
+  // To be woken by the I/O thread would take its core away before it has written the frame.
+  for (const Stopwatch clock; unsent_frames > 0 && clock.seconds() < kMostLeavingSeconds;) std::this_thread::yield();
 }
 
 std::optional<Frame> receive_frame(void* socket, bool is_listener) {

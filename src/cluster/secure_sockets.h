@@ -61,6 +61,9 @@ class SecureSockets {
 
 // A frame is its bytes and then its kind. `route` is empty but on a listener. False if the connection is gone.
 bool send_frame(void* socket, const std::string& route, std::byte kind, std::span<const std::byte> bytes);
+// Call it before computing. Where every core computes, the I/O thread would wait for milliseconds, and the peers with
+// it.
+void let_frames_leave();
 // Never waits.
 std::optional<Frame> receive_frame(void* socket, bool is_listener);
 

@@ -193,7 +193,10 @@ bool Switchboard::wait_until(const std::function<bool()>& is_done, double second
   const std::lock_guard lock(mutex_);
   for (const Clock::time_point start = Clock::now();; work(kCheckSeconds)) {
     note_progress();
-    if (is_done()) return true;
+    if (is_done()) {
+      let_frames_leave();
+      return true;
+    }
     if (since(start) > seconds) return false;
   }
 }

@@ -16,8 +16,9 @@ constexpr uint64_t kLongestRecord = uint64_t{64} << 20;
 constexpr size_t kMostRemembered = 32;
 // Speeds this near the fastest count as equal to it.
 constexpr double kNearlyEqual = 0.85;
-// Old weights stand while they cost less than this factor in speed.
+// Old weights stand while they slow a token by less than this factor, or this time.
 constexpr double kMostLoss = 1.25;
+constexpr double kNegligibleSeconds = 1e-3;
 
 // A record is a line for each value.
 Path record_path(const std::string& name) { return caravan_home() / "cluster" / "v1" / name; }
@@ -47,8 +48,7 @@ void write_record(const std::string& name, std::span<const std::string> lines) {
   }
 }
 
-// How many times longer a step takes with these weights than with the best.
-double loss_with(std::span<const Node> nodes, std::span<const double> weights) {
+bool are_near_enough(std::span<const Node> nodes, std::span<const double> weights, double model_bytes) {
   double slowest = 0;
   double total_weight = 0;
   double total_speed = 0;
@@ -57,7 +57,7 @@ double loss_with(std::span<const Node> nodes, std::span<const double> weights) {
     total_weight += weights[index];
     total_speed += nodes[index].facts.bytes_per_second;
   }
-  return slowest / total_weight * total_speed;
+  return model_bytes * slowest / total_weight <= kMostLoss * model_bytes / total_speed + kNegligibleSeconds;
 }
 
 }  // namespace
@@ -97,7 +97,7 @@ void set_steady_weights(std::span<Node> nodes, const Sample& sample) {
   const bool are_sound = weights.size() == nodes.size() && std::ranges::all_of(weights, [](double weight) {
                            return weight > 0 && std::isfinite(weight);
                          });
-  if (!are_sound || loss_with(nodes, weights) > kMostLoss) {
+  if (!are_sound || !are_near_enough(nodes, weights, static_cast<double>(sample.model_bytes))) {
     weights.clear();
     std::vector<std::string> lines;
     for (const Node& node : nodes) {

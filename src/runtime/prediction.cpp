@@ -95,28 +95,47 @@ double decode_bytes(std::span<const Kind> kinds) {
 }
 
 // Each kind has its share of the sample, so the sample's bytes per second are the model's.
-double decode_bandwidth(std::span<const Kind> kinds, const cpu::Isa& isa, int threads, uint64_t budget_bytes) {
-  const double whole = decode_bytes(kinds);
-  const uint64_t sample = sample_bytes(static_cast<uint64_t>(whole), budget_bytes);
-  const std::unique_ptr<Backend> backend = open_backend(isa, threads, sample + sample / 8);
-  std::vector<std::unique_ptr<Matrix>> matrices;
-  double bytes = 0;
-  int longest = 0;
-  for (const Kind& kind : kinds) {
-    const double rows = static_cast<double>(sample) * kind.decode_bytes / whole / kind.bytes_of(1);
-    const int count = static_cast<int>(std::ceil(rows / kind.shape.rows));
-    MatrixShape shape = kind.shape;
-    shape.rows = std::min(shape.rows, std::max(1, static_cast<int>(rows / count / kLeastRows)) * kLeastRows);
-    for (int index = 0; index < count; ++index) matrices.push_back(made_up_matrix(*backend, shape));
-    bytes += count * kind.bytes_of(shape.rows);
-    longest = std::max({longest, shape.rows, shape.columns});
+class DecodeSample {
+ public:
+  DecodeSample(std::span<const Kind> kinds, const cpu::Isa& isa, int threads, uint64_t budget_bytes) {
+    const double whole = decode_bytes(kinds);
+    const uint64_t sample = sample_bytes(static_cast<uint64_t>(whole), budget_bytes);
+    backend_ = open_backend(isa, threads, sample + sample / 8);
+    int longest = 0;
+    for (const Kind& kind : kinds) {
+      const double rows = static_cast<double>(sample) * kind.decode_bytes / whole / kind.bytes_of(1);
+      const int count = std::max(1, static_cast<int>(std::ceil(rows / kind.shape.rows)));
+      MatrixShape shape = kind.shape;
+      shape.rows = std::min(shape.rows, std::max(1, static_cast<int>(rows / count / kLeastRows)) * kLeastRows);
+      for (int index = 0; index < count; ++index) matrices_.push_back(made_up_matrix(*backend_, shape));
+      bytes_ += count * kind.bytes_of(shape.rows);
+      longest = std::max({longest, shape.rows, shape.columns});
+    }
+    input_ = made_up_values(*backend_, longest);
+    out_ = made_up_values(*backend_, longest);
   }
-  const std::unique_ptr<Buffer> input = made_up_values(*backend, longest);
-  const std::unique_ptr<Buffer> out = made_up_values(*backend, longest);
-  return bytes / seconds_of([&] {
-           for (const auto& matrix : matrices) multiply(*backend, *matrix, *input, 1, *out);
-         });
-}
+
+  double bandwidth() const {
+    return bytes_ / seconds_of([&] {
+             for (const auto& matrix : matrices_) multiply(*backend_, *matrix, *input_, 1, *out_);
+           });
+  }
+
+  // For one kind. A single product is seldom interrupted, so other programs hardly move this figure.
+  double steady_bandwidth() const {
+    size_t next = 0;
+    const double seconds =
+        seconds_of([&] { multiply(*backend_, *matrices_[next++ % matrices_.size()], *input_, 1, *out_); });
+    return bytes_ / static_cast<double>(matrices_.size()) / seconds;
+  }
+
+ private:
+  std::unique_ptr<Backend> backend_;
+  std::vector<std::unique_ptr<Matrix>> matrices_;
+  std::unique_ptr<Buffer> input_;
+  std::unique_ptr<Buffer> out_;
+  double bytes_ = 0;
+};
 
 double prefill_seconds_per_token(std::span<const Kind> kinds, const cpu::Isa& isa, const Plan& plan) {
   const int tokens = std::min(kPrefillTokens, plan.capacity.batch_rows);
@@ -185,7 +204,7 @@ double positions_seen(const ModelSpec& spec, int depth) {
 
 Prediction predict(const ModelSpec& spec, const Plan& plan, const cpu::Isa& isa) {
   const std::vector<Kind> kinds = kinds_of(spec, plan.tensors);
-  const double bandwidth = decode_bandwidth(kinds, isa, plan.threads, plan.budget_bytes);
+  const double bandwidth = DecodeSample(kinds, isa, plan.threads, plan.budget_bytes).bandwidth();
   const double weights = decode_bytes(kinds) / bandwidth;
   const double prefill = prefill_seconds_per_token(kinds, isa, plan);
   const AttentionSeconds attention = measure_attention(spec.layers.front(), isa, plan);
@@ -201,12 +220,13 @@ Speed measure_speed(WeightType type, uint64_t model_bytes, const cpu::Isa& isa, 
   const Kind kinds[] = {{{type, kWidth, kWidth}, bytes, bytes}};
   const Plan plan{.threads = threads, .capacity = {.batch_rows = kPrefillTokens}, .budget_bytes = budget_bytes};
   const double products = bytes / kinds[0].bytes_of(1) * kWidth;
-  return {decode_bandwidth(kinds, isa, threads, budget_bytes), products / prefill_seconds_per_token(kinds, isa, plan)};
+  const double bandwidth = DecodeSample(kinds, isa, threads, budget_bytes).steady_bandwidth();
+  return {bandwidth, products / prefill_seconds_per_token(kinds, isa, plan)};
 }
 
 double measure_bandwidth(const cpu::Isa& isa, int threads, uint64_t budget_bytes) {
   const Kind large[] = {{{WeightType::q8_0, 8192, 4096}, static_cast<double>(kMostSampleBytes)}};
-  return decode_bandwidth(large, isa, threads, budget_bytes);
+  return DecodeSample(large, isa, threads, budget_bytes).bandwidth();
 }
 
 }  // namespace caravan

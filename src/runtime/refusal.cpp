@@ -41,8 +41,7 @@ class Adviser {
     }
     if (model_.can_be_quantized()) smaller_mix();
     smaller_model();
-    ways_.emplace_back(
-        "pool the memory of several devices: run `caravan worker` on the others, and add --workers auto");
+    cluster();
     from_disk();
     more_memory();
     return std::move(ways_);
@@ -124,6 +123,13 @@ class Adviser {
       names += (names.empty() ? ", such as " : " or ") + alias.name();
     }
     ways_.push_back("choose a smaller model" + names);
+  }
+
+  // A root needs room for the tokenizer, even if it holds no weights.
+  void cluster() {
+    if (nearest_.budget_bytes < std::max(nearest_.bytes.startup, nearest_.bytes.program + nearest_.bytes.working))
+      return;
+    ways_.emplace_back("use a cluster: run `caravan worker` on other devices, and add --workers auto");
   }
 
   void from_disk() {

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <deque>
 #include <map>
 
 #include "base/error.h"
@@ -36,6 +37,8 @@ class HashExecutor final : public Executor {
 
   void submit(const Batch& batch) override {
     if (broken) fail("The device is gone.");
+    move_if_asked();
+    EXPECT_LT(in_flight_.size(), stages);
     EXPECT_LE(batch.tokens.size(), capacity_.batch_rows);
     EXPECT_LE(batch.readout_rows(), capacity_.readout_rows);
     computed_rows += batch.tokens.size();
@@ -56,13 +59,32 @@ class HashExecutor final : public Executor {
         logits_[logits_.size() - kVocabulary + best] = 1;
       }
     }
+    in_flight_.push_back(logits_);
+    most_in_flight = std::max(most_in_flight, in_flight_.size());
   }
-  std::span<float> next() override { return logits_; }
+  std::span<float> next() override {
+    move_if_asked();
+    logits_ = in_flight_.at(0);
+    in_flight_.pop_front();
+    return logits_;
+  }
+  int depth() const override { return stages; }
 
+  int stages = 1;
+  size_t most_in_flight = 0;
+  std::optional<Capacity> moves_to;
   size_t computed_rows = 0;
   bool broken = false;
 
  private:
+  void move_if_asked() {
+    if (!moves_to) return;
+    capacity_ = *std::exchange(moves_to, std::nullopt);
+    in_flight_.clear();
+    for (auto& group : slots_) std::ranges::fill(group, std::vector<Token>(kPageTokens, -1));
+    throw Moved(capacity_);
+  }
+
   Token& slot(const BatchSequence& sequence, size_t group, int position) {
     return slots_[group].at(sequence.pages[group].at(position / kPageTokens))[position % kPageTokens];
   }
@@ -71,6 +93,7 @@ class HashExecutor final : public Executor {
   Capacity capacity_;
   std::vector<std::vector<std::vector<Token>>> slots_;  // [group][page][token]
   std::vector<float> logits_;
+  std::deque<std::vector<float>> in_flight_;
 };
 
 struct Bench {
@@ -114,15 +137,17 @@ struct Bench {
   std::vector<std::pair<int, int>> growths;
 };
 
-TEST(Engine, AnyMixOfForksStopsAndScarcePagesGivesEachSequenceItsOwnText) {
+TEST(Engine, AnyMixOfForksStopsStagesMovesAndScarcePagesGivesEachSequenceItsOwnText) {
   for (unsigned seed = 0; seed < 150; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
     const auto up_to = [&](size_t most) { return 1 + static_cast<int>(random() % most); };
     const int window = up_to(100);
     const int batch = up_to(90);
-    Bench bench({0, window},
-                {256, batch, up_to(4), {3 + up_to(8), pages_for(window + batch + kPageTokens) + up_to(6) - 1}});
+    const Capacity capacity{
+        256, batch, up_to(4), {3 + up_to(8), pages_for(window + batch + kPageTokens) + up_to(6) - 1}};
+    Bench bench({0, window}, capacity);
+    bench.executor.stages = up_to(4);
     std::map<SequenceId, size_t> lengths;
     for (int action = 0; action < 60; ++action) {
       const SequenceId other = up_to(bench.texts.size() + 1);
@@ -138,6 +163,7 @@ TEST(Engine, AnyMixOfForksStopsAndScarcePagesGivesEachSequenceItsOwnText) {
         const int most = up_to(50);
         lengths[bench.start(prompt, most)] = prompt.size() + most;
       }
+      if (seed % 2 == 0 && random() % 15 == 0) bench.executor.moves_to = capacity;
       bench.memory_is_taken = seed % 3 == 0 && random() % 3 == 0;
       bench.step();
       for (const Failure& failure : bench.engine.take_failures()) {
@@ -178,6 +204,37 @@ TEST_F(OneEngine, SamplesOfOnePromptComputeItOnce) {
   for (int sample = 0; sample < 3; ++sample) bench.start(prompt, 1);
   bench.finish();
   EXPECT_EQ(bench.executor.computed_rows, prompt.size() + 2);
+}
+
+TEST_F(OneEngine, APromptsChunksAndSeparateSequencesFillAPipeline) {
+  bench.executor.stages = 3;
+  bench.start(prompt, 1);
+  bench.finish();
+  EXPECT_EQ(std::exchange(bench.executor.most_in_flight, 0), 3);
+  for (const Token first : {1, 2, 3}) bench.start({first}, 9);
+  bench.finish();
+  EXPECT_EQ(bench.executor.most_in_flight, 3);
+}
+
+TEST_F(OneEngine, AfterAMoveToLessRoomOnlyWhatNoLongerFitsFails) {
+  const SequenceId large = bench.start(prompt, 50);
+  const SequenceId small = bench.start({1, 2, 3}, 200);
+  for (int step = 0; step < 10; ++step) bench.step();
+  bench.executor.moves_to = Capacity{128, 64, 4, {16}};
+  bench.step();
+  EXPECT_THAT(bench.engine.take_failures(), ::testing::ElementsAre(::testing::Field(&Failure::sequence, large)));
+  bench.finish();
+  EXPECT_EQ(bench.texts[small].size(), 128);
+}
+
+TEST_F(OneEngine, ScoringShowsEachRowOnceThroughAMove) {
+  bench.executor.stages = 2;
+  int position = 0;
+  bench.engine.score(prompt, [&](std::span<const float> logits) {
+    EXPECT_EQ(logits[next_token({0}, position, [&](size_t, int at) { return prompt[at]; })], 1);
+    if (++position == 41) bench.executor.moves_to = Capacity{256, 64, 3, {16}};
+  });
+  EXPECT_EQ(position, prompt.size());
 }
 
 TEST_F(OneEngine, EndsAtAnEndTokenOrTheContext) {
