@@ -143,7 +143,11 @@ void report_cluster(Report& report, const ModelFacts& model, const Wishes& wishe
   Recruiter recruiter(wishes.options);
   Crew crew;
   const Sample sample = sample_for(model, wishes);
-  recruiter.gather(crew, sample);
+  try {
+    recruiter.gather(crew, sample);
+  } catch (const MemberLost& lost) {
+    fail("{} was lost while it was measured: {}", crew.label(lost.member), lost.what());
+  }
   report_absentees(crew, wishes, true);
   set_steady_weights(crew.nodes, sample);
   const ClusterPlan cluster = make_cluster_plan(model, wishes, crew.nodes);

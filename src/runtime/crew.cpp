@@ -91,11 +91,13 @@ void Recruiter::gather(Crew& crew, const Sample& sample, std::span<const std::st
   crew.transport = in_use(std::move(crew.transport));
   Transport& transport = *crew.transport;
   const int members = static_cast<int>(crew.nodes.size());
+  // A device should not need more memory to time itself than for its share.
+  const Sample share{sample.type, sample.model_bytes / members};
   for (int member = 1; member < members; ++member) {
     transport.watch(member, kPatienceSeconds);
-    transport.send(member, packed(Say::describe, sample));
+    transport.send(member, packed(Say::describe, share));
   }
-  crew.nodes[0].facts = describe_this_device(options_, sample);
+  crew.nodes[0].facts = describe_this_device(options_, share);
   for (int member = 1; member < members; ++member) {
     DeviceFacts& facts = crew.nodes[member].facts =
         opened(transport.receive(member), Say::describe).next<DeviceFacts>();
