@@ -128,9 +128,9 @@ def paced(part: Part) -> None:
     one = Setting("1 paced node", (BOARD,))
     two = Setting("2 paced nodes", (BOARD,) * 2, SWITCH_MS)
     four = Setting("4 paced nodes", (BOARD,) * 4, SWITCH_MS)
-    hollow = replace(four, name="4 paced nodes, hollow", devices=(replace(BOARD, hollow=True),) * 4)
-    # Nodes that share cores may not reach their pace.
-    fours = [four] if len(part.cluster.cores) >= 4 else [four, hollow]
+    # At half speed, half a core does for a node what a whole one would.
+    slowed = replace(four, name="4 paced nodes in slow motion", slowdown=2)
+    fours = [four] if len(part.cluster.cores) >= 4 else [four, slowed]
     part.alternate(one, two, *fours)
     part.check_ratio("decode", two.name, one.name, 1.8)
     for setting in fours:

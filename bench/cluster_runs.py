@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from engines import BenchError, Rates
-from lab import GIGABIT, Host, Lab, Process, Worker, listening_port
+from lab import Host, Lab, Process, Worker, listening_port
 
 MOST_NODES = 4
 CONTEXT = 2048
+LINK_MBIT = 1000
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,6 @@ class Device:
     threads: int = 1
     pace: float = 0  # GB/s
     hidden_pace: float = 0
-    hollow: bool = False
     max_memory: str | None = None
 
 
@@ -32,6 +32,7 @@ class Setting:
     devices: tuple[Device, ...]  # the root first
     delay_ms: float = 0
     split: str = "tensor"
+    slowdown: int = 1  # of paces, delays and links alike; rates are scaled back
 
     @property
     def is_emulated(self) -> bool:
@@ -47,7 +48,7 @@ class Timing:
 
 class Cluster:
     def __init__(self, lab: Lab, build: Path, model: Path) -> None:
-        self.hosts = [lab.add_host(GIGABIT) for _ in range(MOST_NODES)]
+        self.hosts = [lab.add_host() for _ in range(MOST_NODES)]
         self.root = self.hosts[0]
         self.build = build
         self.model = model
@@ -60,10 +61,9 @@ class Cluster:
         device = setting.devices[node]
         environment = {
             "CARAVAN_CLUSTER_KEY": self.key,
-            "CARAVAN_EMULATE_PACE": device.pace,
-            "CARAVAN_EMULATE_HIDDEN_PACE": device.hidden_pace,
-            "CARAVAN_EMULATE_HOLLOW": int(device.hollow),
-            "CARAVAN_EMULATE_DELAY_MS": setting.delay_ms,
+            "CARAVAN_EMULATE_PACE": device.pace / setting.slowdown,
+            "CARAVAN_EMULATE_HIDDEN_PACE": device.hidden_pace / setting.slowdown,
+            "CARAVAN_EMULATE_DELAY_MS": setting.delay_ms * setting.slowdown,
         }
         cores = ",".join(str(self.cores[(node + thread) % len(self.cores)]) for thread in range(device.threads))
         program = self.build / ("caravan-emulated" if setting.is_emulated else "caravan")
@@ -72,6 +72,8 @@ class Cluster:
 
     @contextmanager
     def workers(self, setting: Setting) -> Iterator[list[Worker]]:
+        for host in self.hosts:
+            host.limit_rate(f"{LINK_MBIT // setting.slowdown}mbit")
         processes = [self.start(setting, node, "worker") for node in range(1, len(setting.devices))]
         try:
             yield [Worker(self.hosts[node], each, listening_port(each)) for node, each in enumerate(processes, 1)]
@@ -91,8 +93,8 @@ class Cluster:
         plan = result if workers else result_of(self.start_root(setting, [], "doctor"))
         phases = ("prefill", "decode") if prefill else ("decode",)
         return Timing(
-            {phase: result[f"{phase}_tps"] for phase in phases},
-            {phase: plan[f"predicted_{phase}_tps"] for phase in phases},
+            {phase: result[f"{phase}_tps"] * setting.slowdown for phase in phases},
+            {phase: plan[f"predicted_{phase}_tps"] * setting.slowdown for phase in phases},
             result.get("split", "none"),
         )
 

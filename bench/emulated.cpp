@@ -90,7 +90,7 @@ class PacedBackend final : public Backend {
   }
   void feed_forward(const Input& input, const FeedForward& weights, Buffer& out) override {
     const Clock::time_point start = begin();
-    if (!is_hollow_) real_->feed_forward(input, weights, out);
+    real_->feed_forward(input, weights, out);
     end(start, input, bytes_of(weights));
   }
   void mix_experts(const Input& input, const Routing& routing, const FeedForward& experts, Buffer& out) override {
@@ -155,7 +155,6 @@ class PacedBackend final : public Backend {
   const std::unique_ptr<Backend> real_;
   double pace_ = number("CARAVAN_EMULATE_PACE");  // GB/s
   const double hidden_pace_ = number("CARAVAN_EMULATE_HIDDEN_PACE");
-  const bool is_hollow_ = number("CARAVAN_EMULATE_HOLLOW") > 0;
   const std::filesystem::path stall_file_ = variable("CARAVAN_EMULATE_STALL");
   Sleeper sleeper_;
   std::unique_ptr<Buffer> scores_;
