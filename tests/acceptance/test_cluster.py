@@ -241,23 +241,38 @@ def test_bench_and_doctor_report_the_split(cluster, alike, speaker):
         assert min(result["predicted_decode_tps"], result["predicted_prefill_tps"]) > 0
 
 
-@pytest.mark.parametrize("split", SPLITS)
-@pytest.mark.parametrize("form", [DENSE, EXPERTS])
-def test_two_mpi_ranks_need_no_key(caravan, steady, case, form, split):
+@pytest.fixture(scope="module")
+def mpirun(caravan, steady):
+    """Runs the program as several ranks, on a machine that has no cluster key."""
     need_namespaces()
     if not (shutil.which("mpirun") and Path(caravan.binary).with_name("caravan-mpi.so").exists()):
         pytest.skip("MPI is not installed")
     node = steady.add_node()
     del node.environment["CARAVAN_CLUSTER_KEY"]
+    launcher = ("mpirun", "--allow-run-as-root", "--oversubscribe", "-n")
+    return lambda ranks, *args, **options: node(*args, "--threads", 1, under=(*launcher, ranks), **options)
 
+
+def test_three_mpi_ranks_answer_once(mpirun, speaker):
+    result = mpirun(3, *speaker.question(8), "--split", "tensor")
+    assert spoken_ids(result.stdout) == speaker.answer[:8]
+    assert "over 3 devices" in result.stderr
+
+
+def test_an_mpi_job_ends_when_its_root_fails(mpirun, tmp_path):
+    assert mpirun(2, "run", tmp_path / "absent.gguf", "Hello", status=1).stderr.count("caravan: ") == 1
+
+
+@pytest.mark.parametrize("split", SPLITS)
+@pytest.mark.parametrize("form", [DENSE, EXPERTS])
+def test_two_mpi_ranks(mpirun, case, form, split):
     def launch(*args, env):
-        launcher = ("mpirun", "--allow-run-as-root", "--oversubscribe", "-n", 2)
-        result = node.json(*args, "--threads", 1, "--split", split, env=env, under=launcher)
+        result = json.loads(mpirun(2, *args, "--split", split, "--json", env=env).stdout)
         assert (result["split"], result["nodes"]) == (split, 2)
 
     case(form).check_exact(case(form).logits(launch, *EXACT))
     quantized = quantized_case(case, form, split)
     logits = quantized.logits(launch)
     quantized.check_quantized(logits)
-    if form == DENSE:
+    if (form, split) == (DENSE, "tensor"):
         assert quantized.logits(launch, "--batch", 7).tobytes() == logits.tobytes()

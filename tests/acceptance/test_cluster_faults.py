@@ -147,6 +147,58 @@ def sampled_answers_survive_losing_every_worker(cluster, models):
     assert json.loads(root.stdout)["samples"] == cluster.root.json(*question)["samples"]
 
 
+@scenario()
+def two_workers_go_at_once(cluster, models):
+    killed, stopped, left = (cluster.add_worker() for _ in range(3))
+    root = answering(cluster, models.speaker, using("tensor", killed, stopped, left))
+    stopped.worker.signal(signal.SIGSTOP)
+    killed.worker.kill()
+    check_completes(root, models.speaker)
+    assert "over 2 devices" in re.findall(r"^cluster: .*", root.stderr, re.MULTILINE)[-1]
+
+
+@scenario()
+def a_worker_dies_while_it_receives_its_weights(cluster, models):
+    need_namespaces()
+    sound, victim = cluster.add_worker(), cluster.add_worker()
+    victim.host.limit_rate("8mbit")
+    root = cluster.root.start(*models.speaker.question(), *using("pipeline", sound, victim))
+    while root.running and not victim.blocks():
+        time.sleep(0.01)
+    victim.worker.kill()
+    assert "loaded" not in victim.worker.stderr
+    check_completes(root, models.speaker)
+    assert victim.endpoint in root.wait_for(LOST)[0]
+
+
+@scenario()
+def scoring_goes_on_with_chunks_in_flight(cluster, models):
+    workers, ids, logits = [cluster.add_worker() for _ in range(2)], cluster.folder / "ids", cluster.folder / "logits"
+    ids.write_text(" ".join(map(str, range(400))))
+    scoring = ("eval", models.speaker.folder, "--ids", ids, "--quantize", "none", "--logits", logits)
+    cluster.root(*scoring)
+    alone = logits.read_bytes()
+    logits.unlink()
+    root = cluster.root.start(*scoring, *using("pipeline", *workers), "--batch", 4)
+    root.wait_for("^sent .* of weights", count=2)
+    time.sleep(0.5)  # of the three seconds that its pace allows
+    workers[1].worker.kill()
+    assert root.wait() == 0, root.stderr
+    assert workers[1].endpoint in root.wait_for(LOST)[0]
+    assert logits.read_bytes() == alone
+
+
+@scenario()
+def a_chat_goes_on_after_ctrl_c_with_chunks_in_flight(cluster, models):
+    speaker, workers = models.speaker, [cluster.add_worker() for _ in range(2)]
+    chat = Chat(cluster.root, *speaker.chat(), *using("pipeline", *workers), "--batch", 1)
+    chat.child.send(PROMPT + "\r")
+    time.sleep(0.7)  # of the two seconds that the prompt takes
+    chat.child.sendintr()
+    assert len(spoken_ids(chat.until_prompt())) < ANSWER_TOKENS
+    assert spoken_ids(chat.say(PROMPT)) == speaker.answer
+
+
 @scenario(*zip(SPLITS))
 def a_chat_goes_on_as_a_worker_leaves_and_returns(cluster, models, split):
     """Each turn has the same prompt, so pages that went with the worker would be asked for."""
@@ -236,9 +288,19 @@ def a_second_root_is_told_whom_the_worker_serves(cluster, models):
     assert "lost " not in shown
 
 
-def block(node, protocol):
-    chain = f"type filter hook input priority 0; {protocol} dport {node.port} drop;"
+def block(node, packets):
+    chain = f"type filter hook input priority 0; {packets} dport {node.port} drop;"
     node.host.run("nft", f"table ip wall {{ chain in {{ {chain} }}; }}")
+
+
+@scenario()
+def workers_that_cannot_reach_each_other_still_give_an_answer(cluster, models):
+    need_namespaces()
+    walled, other = cluster.add_worker(), cluster.add_worker()
+    block(walled, f"ip saddr {other.address} tcp")
+    root = cluster.root.start(*models.speaker.question(), *using("tensor", walled, other))
+    check_completes(root, models.speaker)
+    assert root.wait_for(LOST)
 
 
 @scenario()
