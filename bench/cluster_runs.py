@@ -63,6 +63,7 @@ class Cluster:
             "CARAVAN_CLUSTER_KEY": self.key,
             "CARAVAN_EMULATE_PACE": device.pace / setting.slowdown,
             "CARAVAN_EMULATE_HIDDEN_PACE": device.hidden_pace / setting.slowdown,
+            "CARAVAN_EMULATE_SHARED_CORE": int(len(setting.devices) > len(self.cores)),
             "CARAVAN_EMULATE_DELAY_MS": setting.delay_ms * setting.slowdown,
         }
         cores = ",".join(str(self.cores[(node + thread) % len(self.cores)]) for thread in range(device.threads))

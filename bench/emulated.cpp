@@ -1,6 +1,8 @@
 // Linked in place of runtime/devices.cpp, this makes caravan-emulated: the same commands, on a slower device and link.
 // docs/cluster-performance.md lists its variables.
 
+#include <sched.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cmath>
@@ -54,6 +56,15 @@ class Sleeper {
  private:
   Clock::duration overslept_{};
 };
+
+// Whether this thread runs only while no other wants its core.
+void give_way([[maybe_unused]] bool gives) {
+#ifdef SCHED_IDLE
+  const sched_param priority{};
+  if (sched_setscheduler(0, gives ? SCHED_IDLE : SCHED_OTHER, &priority) == 0) return;
+#endif
+  fail("CARAVAN_EMULATE_SHARED_CORE needs Linux and root");
+}
 
 // Of one member.
 size_t bytes_of(const Matrix& matrix) {
@@ -125,10 +136,14 @@ class PacedBackend final : public Backend {
  private:
   Clock::time_point begin() const {
     while (!stall_file_.empty() && std::filesystem::exists(stall_file_)) std::this_thread::sleep_for(kStallCheck);
-    return Clock::now();
+    const Clock::time_point start = Clock::now();
+    // Or a node that wakes would wait for milliseconds, behind its neighbour's arithmetic.
+    if (shares_core_) give_way(true);
+    return start;
   }
 
   void end(Clock::time_point start, const Input& input, size_t bytes) {
+    if (shares_core_) give_way(false);
     if (pace_ > 0 && input.rows > 0) sleeper_.sleep_until(start + ticks(static_cast<double>(bytes) / (pace_ * 1e9)));
   }
 
@@ -155,6 +170,7 @@ class PacedBackend final : public Backend {
   const std::unique_ptr<Backend> real_;
   double pace_ = number("CARAVAN_EMULATE_PACE");  // GB/s
   const double hidden_pace_ = number("CARAVAN_EMULATE_HIDDEN_PACE");
+  const bool shares_core_ = number("CARAVAN_EMULATE_SHARED_CORE") > 0;
   const std::filesystem::path stall_file_ = variable("CARAVAN_EMULATE_STALL");
   Sleeper sleeper_;
   std::unique_ptr<Buffer> scores_;

@@ -55,8 +55,9 @@ class Process:
         self._out, self._err = Path(self._folder.name, "out"), Path(self._folder.name, "err")
         variables = {**os.environ, **{name: str(value) for name, value in (environment or {}).items()}}
         with self._out.open("wb") as out, self._err.open("wb") as err:
+            # Not in a new session: Linux shares a core equally between sessions, whatever their priorities.
             self.popen = subprocess.Popen(
-                self.words, stdin=subprocess.PIPE, stdout=out, stderr=err, env=variables, start_new_session=True
+                self.words, stdin=subprocess.PIPE, stdout=out, stderr=err, env=variables, process_group=0
             )
 
     def __enter__(self) -> Self:
