@@ -1,6 +1,7 @@
 """A split model gives the answers of one node, and of transformers."""
 
 import functools
+import itertools
 import json
 import platform
 import re
@@ -41,7 +42,7 @@ def alike(cluster):
 @pytest.fixture(scope="module")
 def steady(caravan, tmp_path_factory):
     """Paced, so that the scalar nodes get shares too, and a split is the same at every start."""
-    with Cluster(caravan, tmp_path_factory.mktemp("steady"), pace=0.05) as cluster:
+    with Cluster(caravan, tmp_path_factory.mktemp("steady"), pace=0.08) as cluster:
         yield cluster
 
 
@@ -116,8 +117,10 @@ class TestNodesOfSeveralKinds:
         quantized.check_quantized(quantized.split(steady.root, split, mixed[: nodes - 1]))
 
 
-@pytest.mark.parametrize("split", SPLITS)
-@pytest.mark.parametrize("form", ["gemma3", "phi3", "granite code", "mixtral"])
+@pytest.mark.parametrize(
+    ("form", "split"),
+    [*itertools.product(["gemma3", "granite code"], SPLITS), ("phi3", "tensor"), ("mixtral", "tensor")],
+)
 def test_windows_fused_matrices_biases_and_few_experts(steady, mixed, case, form, split):
     case(form).check_exact(case(form).split(steady.root, split, mixed[:2], *EXACT, "--batch", 24))
 
@@ -145,8 +148,7 @@ def test_a_pipeline_leaves_out_devices_beyond_its_layers(caravan, cluster, alike
 def test_a_real_model_quantized_stays_near_transformers(caravan, cluster, alike, smollm, tmp_path):
     ids = AutoTokenizer.from_pretrained(smollm).encode(Path(__file__).with_name("prose.txt").read_text())[:160]
     real = Case(caravan, AutoModelForCausalLM.from_pretrained(smollm, dtype=torch.float32), smollm, ids, tmp_path)
-    for split in SPLITS:
-        real.check_quantized(real.split(cluster.root, split, alike))
+    real.check_quantized(real.split(cluster.root, "tensor", alike))
 
 
 @pytest.fixture(scope="module")

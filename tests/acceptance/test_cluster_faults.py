@@ -16,7 +16,7 @@ from cluster_models import ANSWER_TOKENS, PROMPT, Speaker, spoken_ids
 from cluster_nodes import REPEATS, SPLITS, Chat, Cluster, need_namespaces, using
 
 NOTICE_S = 5
-AT_ONCE = 10
+AT_ONCE = 14
 # An answer then lasts a few seconds.
 PACE = 0.08
 LOST = r"^lost .*"
@@ -94,6 +94,21 @@ def a_stuck_worker_is_dropped(cluster, models, split):
     (lost,) = re.findall(LOST, root.stderr, re.MULTILINE)
     assert stuck.endpoint in lost
     assert "stuck" in lost
+
+
+def block(node, packets):
+    chain = f"type filter hook input priority 0; {packets} dport {node.port} drop;"
+    node.host.run("nft", f"table ip wall {{ chain in {{ {chain} }}; }}")
+
+
+@scenario()
+def workers_that_cannot_reach_each_other_still_give_an_answer(cluster, models):
+    need_namespaces()
+    walled, other = cluster.add_worker(), cluster.add_worker()
+    block(walled, f"ip saddr {other.address} tcp")
+    root = cluster.root.start(*models.speaker.question(), *using("tensor", walled, other))
+    check_completes(root, models.speaker)
+    assert root.wait_for(LOST)
 
 
 FAULTS = {
@@ -286,21 +301,6 @@ def a_second_root_is_told_whom_the_worker_serves(cluster, models):
     shown = chat.say(PROMPT)
     assert spoken_ids(shown) == speaker.answer
     assert "lost " not in shown
-
-
-def block(node, packets):
-    chain = f"type filter hook input priority 0; {packets} dport {node.port} drop;"
-    node.host.run("nft", f"table ip wall {{ chain in {{ {chain} }}; }}")
-
-
-@scenario()
-def workers_that_cannot_reach_each_other_still_give_an_answer(cluster, models):
-    need_namespaces()
-    walled, other = cluster.add_worker(), cluster.add_worker()
-    block(walled, f"ip saddr {other.address} tcp")
-    root = cluster.root.start(*models.speaker.question(), *using("tensor", walled, other))
-    check_completes(root, models.speaker)
-    assert root.wait_for(LOST)
 
 
 @scenario()
