@@ -159,7 +159,7 @@ void report_cluster(Report& report, const ModelFacts& model, const Wishes& wishe
   report.json.count("context", plan.capacity.context);
   if (!cluster.placement) {
     report.json.count("planned_bytes", plan.bytes.total());
-    report.table += why_it_does_not_fit(crew, cluster) + "\n";
+    report.table += why_it_does_not_fit(crew, cluster, wishes) + "\n";
     return;
   }
   const Placement& placement = *cluster.placement;

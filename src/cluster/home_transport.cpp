@@ -10,7 +10,8 @@ namespace caravan {
 namespace {
 
 constexpr double kGreetingSeconds = 1.5;
-constexpr double kLinkingSeconds = 4;
+// Less than the silence that ends a line, which would give a vaguer cause.
+constexpr double kLinkingSeconds = 2.5;
 // A worker that has been computing for this long without a sign of progress takes no new root.
 constexpr double kStuckSeconds = 10;
 

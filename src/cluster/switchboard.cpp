@@ -122,14 +122,14 @@ void Switchboard::watch(LineId id, double seconds) {
 
 void Switchboard::accept(Line& line, Bytes frame) {
   line.heard = Clock::now();
-  if (frame.empty()) return;
+  // What follows a farewell would hide its cause.
+  if (frame.empty() || line.ending) return;
   const auto kind = static_cast<Kind>(frame.back());
   frame.pop_back();
   try {
     if (kind == Kind::heartbeat) {
       const auto idle = Unpacker(frame).next<double>();
-      if (idle > line.patience && !line.ending)
-        line.ending = {fmt::format("its compute has been stuck for {:.0f} s", idle)};
+      if (idle > line.patience) line.ending = {fmt::format("its compute has been stuck for {:.0f} s", idle)};
     } else if (kind == Kind::farewell) {
       Unpacker fields(frame);
       line.ending = {printable(fields.next<std::string>(), kLongestCause), fields.next<int>()};

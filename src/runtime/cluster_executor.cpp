@@ -6,12 +6,13 @@
 #include "base/encoding.h"
 #include "base/log.h"
 #include "base/size.h"
-#include "base/stopwatch.h"
 #include "runtime/cluster_records.h"
 #include "runtime/devices.h"
 
 namespace caravan {
 namespace {
+
+constexpr double kShunSeconds = 60;
 
 class CountingTransport final : public Transport {
  public:
@@ -62,6 +63,7 @@ void ClusterExecutor::note_loss(const MemberLost& lost) {
   log_info("lost {}: {}. Planning again.", crew_.label(lost.member), lost.what());
   const std::string& address = crew_.addresses[lost.member];
   (std::ranges::count(suspects_, address) == 0 ? suspects_ : shunned_).push_back(address);
+  since_loss_ = {};
   disband();
 }
 
@@ -89,7 +91,7 @@ void ClusterExecutor::gather_and_plan(bool is_first) {
   plan_ = make_cluster_plan(model_, wishes_, crew_.nodes, 2 * longest_sequence_);
   if (!plan_.placement) {
     fail("{}{}", is_first ? "" : "A worker is missing, and the rest cannot go on until it is back. ",
-         why_it_does_not_fit(crew_, plan_));
+         why_it_does_not_fit(crew_, plan_, wishes_));
   }
   for (const std::string& line : placement_text(crew_, *plan_.placement)) log_info("{}", line);
   for (int node = 1; node < std::ssize(crew_.nodes); ++node) {
@@ -159,8 +161,8 @@ auto ClusterExecutor::recovering(const Call& call) {
 
 void ClusterExecutor::prepare() {
   suspects_.clear();
-  shunned_.clear();
-  if (team_ && crew_.nodes.size() < most_nodes_ && recruiter_.sees_another(crew_)) {
+  if (since_loss_.seconds() > kShunSeconds) shunned_.clear();
+  if (team_ && crew_.nodes.size() < most_nodes_ && recruiter_.sees_another(crew_, shunned_)) {
     log_info("A worker is back. Planning again.");
     disband();
   }

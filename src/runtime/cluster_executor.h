@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "base/stopwatch.h"
 #include "runtime/cluster_plan.h"
 #include "runtime/cluster_use.h"
 
@@ -52,9 +53,11 @@ class ClusterExecutor final : public Executor {
 
   size_t most_nodes_ = 0;
   int longest_sequence_ = 0;
-  // The addresses of the workers lost in this request, once and twice. The first loss may have been another's fault.
+  // The addresses of the workers lost in this request, and of those lost twice, which are not called for a while. A
+  // first loss may have been another's fault.
   std::vector<std::string> suspects_;
   std::vector<std::string> shunned_;
+  Stopwatch since_loss_;
 };
 
 }  // namespace caravan

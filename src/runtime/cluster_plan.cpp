@@ -112,10 +112,12 @@ std::vector<std::string> placement_text(const Crew& crew, const Placement& place
   for (size_t index = 0; index < crew.nodes.size(); ++index) {
     const Node& node = crew.nodes[index];
     const size_t rank = std::ranges::find(placement.nodes, index) - placement.nodes.begin();
-    const std::string part = rank == placement.nodes.size() ? "left out, since it would not make this faster"
-                                                            : fmt::format("{}, {} of {}", share_text(placement, rank),
-                                                                          format_size(placement.bytes[rank]),
-                                                                          format_size(node.facts.memory_budget));
+    const std::string part =
+        rank == placement.nodes.size()
+            ? fmt::format("left out: with its speed, its link and {} of memory it would not help",
+                          format_size(node.facts.memory_budget))
+            : fmt::format("{}, {} of {}", share_text(placement, rank), format_size(placement.bytes[rank]),
+                          format_size(node.facts.memory_budget));
     const std::string link = index == 0 ? "" : fmt::format(", {:.2f} ms away", node.link.latency * 1e3);
     lines.push_back(fmt::format("  {}: {}; {}, {:.1f} GB/s{}", crew.label(index), part, node.facts.device,
                                 node.facts.bytes_per_second / 1e9, link));
@@ -123,7 +125,7 @@ std::vector<std::string> placement_text(const Crew& crew, const Placement& place
   return lines;
 }
 
-std::string why_it_does_not_fit(const Crew& crew, const ClusterPlan& nearest) {
+std::string why_it_does_not_fit(const Crew& crew, const ClusterPlan& nearest, const Wishes& wishes) {
   std::string budgets;
   uint64_t total = 0;
   for (size_t node = 0; node < crew.nodes.size(); ++node) {
@@ -136,9 +138,10 @@ std::string why_it_does_not_fit(const Crew& crew, const ClusterPlan& nearest) {
       "The model does not fit in the cluster's memory. It needs {} for weights in {} and {} for a context of {} "
       "tokens, "
       "and each device its working memory; there is {} ({}). Add a worker, raise a --max-memory, shorten --context, or "
-      "choose a smaller model or type.",
+      "choose a smaller model or type.{}",
       format_size(plan.bytes.weights), type_name(plan), format_size(plan.bytes.cache), plan.capacity.context,
-      format_size(total), budgets);
+      format_size(total), budgets,
+      named_split(wishes.options) ? " A named split needs room on every device, and --split auto does not." : "");
 }
 
 }  // namespace caravan

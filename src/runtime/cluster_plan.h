@@ -24,7 +24,7 @@ ClusterPlan make_cluster_plan(const ModelFacts& model, const Wishes& wishes, std
 void report_absentees(const Crew& crew, const Wishes& wishes, bool are_needed);
 // The choice, the prediction and each device's share, a line each.
 std::vector<std::string> placement_text(const Crew& crew, const Placement& placement);
-std::string why_it_does_not_fit(const Crew& crew, const ClusterPlan& nearest);
+std::string why_it_does_not_fit(const Crew& crew, const ClusterPlan& nearest, const Wishes& wishes);
 std::string_view name_of(Split split);
 
 }  // namespace caravan

@@ -108,10 +108,12 @@ void Recruiter::gather(Crew& crew, const Sample& sample, std::span<const std::st
   for (int member = 1; member < members; ++member) crew.nodes[member].link = measure_link(transport, member);
 }
 
-bool Recruiter::sees_another(const Crew& crew) {
+bool Recruiter::sees_another(const Crew& crew, std::span<const std::string> shunned) {
   if (!caller_) return false;
   return std::ranges::any_of(caller_->knock(addresses()), [&](const Answer& answer) {
-    return answer.state == Answer::State::ready && std::ranges::count(crew.addresses, answer.address.text()) == 0;
+    const std::string address = answer.address.text();
+    return answer.state == Answer::State::ready && std::ranges::count(crew.addresses, address) == 0 &&
+           std::ranges::count(shunned, address) == 0;
   });
 }
 

@@ -29,7 +29,7 @@ class Recruiter {
   // Throws MemberLost, leaving what is known in `crew`, if a worker is lost meanwhile. Calls none of `shunned`.
   void gather(Crew& crew, const Sample& sample, std::span<const std::string> shunned = {});
   // Whether a worker could be used now that is not in `crew`, which stays as it is.
-  bool sees_another(const Crew& crew);
+  bool sees_another(const Crew& crew, std::span<const std::string> shunned);
 
   bool discovers() const { return options_.workers == "auto"; }
   // The workers that answered beacons when they were last sent.
