@@ -22,7 +22,7 @@ struct Address {
   // With the host as a number, IPv4 if it has one. Throws if the name is unknown.
   Address resolved() const;
 
-  auto operator<=>(const Address&) const = default;
+  bool operator==(const Address&) const = default;
 };
 
 std::string host_name();

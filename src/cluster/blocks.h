@@ -30,7 +30,7 @@ struct BlockTable {
   static std::vector<WeightType> types_of(const ModelSpec& spec, const Slice& slice, const SliceWeights& source);
   size_t index_of(const TensorSpec& tensor) const { return indexes.at({tensor.layer, tensor.role}); }
   size_t block_holding(size_t weight, int member, int row) const;
-  Bytes read(const SliceWeights& source, size_t block) const;
+  Bytes read(const SliceWeights& source, size_t index) const;
 
   std::vector<TensorSpec> weights;
   std::map<std::pair<int, Role>, size_t> indexes;

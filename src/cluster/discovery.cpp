@@ -59,7 +59,7 @@ std::vector<Address> discover(const ClusterKey& key) {
   std::vector<Address> addresses;
   addresses.reserve(workers.size());
   for (const auto& [identity, address] : workers) addresses.push_back(address);
-  std::sort(addresses.begin(), addresses.end());
+  std::ranges::sort(addresses, {}, [](const Address& address) { return std::pair(address.host, address.port); });
   return addresses;
 }
 

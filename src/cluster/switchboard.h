@@ -38,15 +38,15 @@ class Switchboard {
   LineId call(const Address& address);
 
   // To a line that has ended, this does nothing.
-  void send(LineId line, std::span<const std::byte> message);
-  std::optional<Bytes> take(LineId line);
-  std::optional<Ending> ending(LineId line);
+  void send(LineId id, std::span<const std::byte> message);
+  std::optional<Bytes> take(LineId id);
+  std::optional<Ending> ending(LineId id);
   // Why a line that this side called has brought nothing yet.
-  std::string why_silent(LineId line);
+  std::string why_silent(LineId id);
   // Tells the other end why, and forgets the line.
-  void hang_up(LineId line, const Ending& ending);
+  void hang_up(LineId id, const Ending& ending);
   // Finds out now whether a caller is still connected.
-  void probe(LineId line);
+  void probe(LineId id);
 
   // Returns true as soon as `is_done` does, which may use the switchboard.
   bool wait_until(const std::function<bool()>& is_done, double seconds = 1e9);
@@ -54,7 +54,7 @@ class Switchboard {
   void note_progress() { progressed_ = Clock::now(); }
   double seconds_without_progress() const { return since(progressed_); }
   // Ends the line if the other side reports no progress for this long.
-  void watch(LineId line, double seconds);
+  void watch(LineId id, double seconds);
 
  private:
   using Clock = std::chrono::steady_clock;

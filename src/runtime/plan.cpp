@@ -134,7 +134,7 @@ class Planner {
     plan.bytes.cache = cache_bytes(spec_, whole, plan.kv, plan.capacity.pages);
     plan.bytes.loading = loading_bytes(model_, plan);
     plan.bytes.working = working_bytes(spec_, whole, plan.tensors, plan.capacity, plan.threads) + plan.bytes.loading +
-                         most_streaming_bytes(plan);
+                         most_streaming_bytes(plan) + kTextBytes * context * options_.sequences;
     return has_room_(plan);
   }
 
