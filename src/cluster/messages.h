@@ -40,6 +40,7 @@ struct DeviceFacts {
   uint64_t memory_budget = 0;
   double bytes_per_second = 0;     // of weights, in decoding
   double products_per_second = 0;  // multiply-adds, in reading a prompt
+  double sustained_share = 1;      // of those rates, what other programs leave
 };
 
 // How the members work together; the same for all.
@@ -74,7 +75,7 @@ struct RowReadout {
 
 void fields(auto& visit, Sample& x) { visit(x.type, x.model_bytes); }
 void fields(auto& visit, DeviceFacts& x) {
-  visit(x.name, x.device, x.threads, x.memory_budget, x.bytes_per_second, x.products_per_second);
+  visit(x.name, x.device, x.threads, x.memory_budget, x.bytes_per_second, x.products_per_second, x.sustained_share);
 }
 void fields(auto& visit, Contact& x) { visit(x.member, x.address); }
 void fields(auto& visit, Formation& x) { visit(x.split, x.ranks, x.wire, x.scatter_above_bytes); }

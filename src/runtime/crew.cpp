@@ -18,6 +18,19 @@ namespace {
 constexpr double kPatienceSeconds = 120;
 // `cluster status` holds a worker for about this long.
 constexpr std::chrono::milliseconds kBusyPause{1000};
+// A device that sustains more than this is only showing the usual jitter.
+constexpr double kBusyShare = 0.7;
+
+// Members on one machine time themselves at once and disturb each other, so their figures are left as they are.
+void discount_busy_devices(std::span<Node> nodes) {
+  for (Node& node : nodes) {
+    DeviceFacts& facts = node.facts;
+    const auto is_beside = [&](const Node& other) { return &other != &node && other.facts.name == facts.name; };
+    if (facts.sustained_share >= kBusyShare || std::ranges::any_of(nodes, is_beside)) continue;
+    facts.bytes_per_second *= facts.sustained_share;
+    facts.products_per_second *= facts.sustained_share;
+  }
+}
 
 }  // namespace
 
@@ -41,7 +54,8 @@ DeviceFacts describe_this_device(const LoadOptions& options, const Sample& sampl
           threads,
           budget,
           speed.bytes_per_second,
-          speed.products_per_second};
+          speed.products_per_second,
+          speed.sustained_share};
 }
 
 Recruiter::Recruiter(LoadOptions options) : options_(std::move(options)) {
@@ -104,6 +118,7 @@ void Recruiter::gather(Crew& crew, const Sample& sample, std::span<const std::st
     facts.name = printable(facts.name);
     facts.device = printable(facts.device);
   }
+  discount_busy_devices(crew.nodes);
   // Only now is every processor idle.
   for (int member = 1; member < members; ++member) crew.nodes[member].link = measure_link(transport, member);
 }

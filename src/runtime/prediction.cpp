@@ -121,12 +121,15 @@ class DecodeSample {
            });
   }
 
-  // For one kind. A single product is seldom interrupted, so other programs hardly move this figure.
-  double steady_bandwidth() const {
-    size_t next = 0;
+  // For one kind. A single product is seldom interrupted, so other programs lower only the sustained rate.
+  Speed product_by_product() const {
+    size_t count = 0;
+    const Stopwatch all;
     const double seconds =
-        seconds_of([&] { multiply(*backend_, *matrices_[next++ % matrices_.size()], *input_, 1, *out_); });
-    return bytes_ / static_cast<double>(matrices_.size()) / seconds;
+        seconds_of([&] { multiply(*backend_, *matrices_[count++ % matrices_.size()], *input_, 1, *out_); });
+    const double bytes = bytes_ / static_cast<double>(matrices_.size());
+    return {.bytes_per_second = bytes / seconds,
+            .sustained_share = seconds * static_cast<double>(count) / all.seconds()};
   }
 
  private:
@@ -220,8 +223,9 @@ Speed measure_speed(WeightType type, uint64_t model_bytes, const cpu::Isa& isa, 
   const Kind kinds[] = {{{type, kWidth, kWidth}, bytes, bytes}};
   const Plan plan{.threads = threads, .capacity = {.batch_rows = kPrefillTokens}, .budget_bytes = budget_bytes};
   const double products = bytes / kinds[0].bytes_of(1) * kWidth;
-  const double bandwidth = DecodeSample(kinds, isa, threads, budget_bytes).steady_bandwidth();
-  return {bandwidth, products / prefill_seconds_per_token(kinds, isa, plan)};
+  Speed speed = DecodeSample(kinds, isa, threads, budget_bytes).product_by_product();
+  speed.products_per_second = products / prefill_seconds_per_token(kinds, isa, plan);
+  return speed;
 }
 
 double measure_bandwidth(const cpu::Isa& isa, int threads, uint64_t budget_bytes) {

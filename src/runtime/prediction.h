@@ -24,6 +24,7 @@ Prediction predict(const ModelSpec& spec, const Plan& plan, const cpu::Isa& isa)
 struct Speed {
   double bytes_per_second = 0;     // of weights, in decoding
   double products_per_second = 0;  // multiply-adds, in reading a prompt
+  double sustained_share = 1;      // of those rates, what other programs leave
 };
 // For any part of a model of this size, mostly of this type.
 Speed measure_speed(WeightType type, uint64_t model_bytes, const cpu::Isa& isa, int threads, uint64_t budget_bytes);
