@@ -24,6 +24,8 @@ constexpr size_t kPeakSpan = 64;
 }  // namespace
 
 RowReadout candidates_of(std::span<const float> logits, Token first, int count) {
+  const auto spans = static_cast<int>((logits.size() + kPeakSpan - 1) / kPeakSpan);
+  if (count == 0 || spans < 2 * count) return {{}, {logits.begin(), logits.end()}};
   // At least `count` logits reach the count-th highest peak.
   std::vector<float> peaks;
   for (size_t start = 0; start < logits.size(); start += kPeakSpan) {
@@ -32,7 +34,6 @@ RowReadout candidates_of(std::span<const float> logits, Token first, int count) 
       peak = std::max(peak, logit);
     peaks.push_back(peak);
   }
-  if (count == 0 || std::ssize(peaks) < 2 * count) return {{}, {logits.begin(), logits.end()}};
   std::nth_element(peaks.begin(), peaks.begin() + count - 1, peaks.end(), std::greater());
   const float floor = peaks[count - 1];
   RowReadout row;

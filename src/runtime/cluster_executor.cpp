@@ -131,16 +131,13 @@ void ClusterExecutor::load(std::unique_ptr<TensorSource> weights, std::string st
   model_.stored = plan_.plan.tensors;
   wishes_.picks_mix = false;
   wishes_.mix.reset();
-  until_nobody_is_lost([&] {
-    if (!crew_.transport) gather_and_plan(false);
-    form_team();
-  });
+  assemble();
 }
 
-void ClusterExecutor::regroup() {
-  disband();
+// With the crew that is held, or else a new one.
+void ClusterExecutor::assemble() {
   until_nobody_is_lost([&] {
-    gather_and_plan(false);
+    if (!crew_.transport) gather_and_plan(false);
     form_team();
   });
 }
@@ -155,7 +152,7 @@ auto ClusterExecutor::recovering(const Call& call) {
     disband();
     throw;
   }
-  regroup();
+  assemble();
   throw Moved(plan_.plan.capacity);
 }
 

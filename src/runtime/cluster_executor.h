@@ -34,7 +34,7 @@ class ClusterExecutor final : public Executor {
   void note_loss(const MemberLost& lost);
   void disband();
   void until_nobody_is_lost(const std::function<void()>& attempt);
-  void regroup();
+  void assemble();
   template <class Call>
   auto recovering(const Call& call);
 

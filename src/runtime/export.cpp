@@ -10,6 +10,7 @@
 #include "hub/revision.h"
 #include "model/converted.h"
 #include "model/to_gguf.h"
+#include "runtime/planned_weights.h"
 
 namespace caravan {
 namespace {
@@ -60,18 +61,16 @@ void check_export(const ModelFiles& files, const Path& path) {
   files.text_keys();
 }
 
-uint64_t export_gguf(ModelFiles& files, Mix mix, const Path& path, int threads, const Metadata& extra_keys) {
+uint64_t export_gguf(ModelFiles& files, Mix mix, const Path& path, int threads) {
   auto [spec, source] = files.open();
   Metadata keys = keys_of(files, spec);
   keys.values["general.file_type"] = int64_t{file_type_of(mix)};
   keys.values["general.quantization_version"] = kQuantizationVersion;
-  for (const auto& [key, value] : extra_keys.values) keys.values[key] = value;
 
   if (!files.is_gguf()) source = with_rope_tensors(std::move(source), spec);
   TensorTable wanted = in_mix(spec, source->tensors(), mix);
   warn_of_requantizing(source->tensors(), wanted);
-  uint64_t total_bytes = 0;
-  for (const auto& [name, info] : wanted) total_bytes += info.bytes();
+  const uint64_t total_bytes = stored_bytes(wanted);
   source = converted(std::move(source), std::move(wanted), Checked::all);
 
   Progress progress(total_bytes);

@@ -14,7 +14,7 @@ namespace caravan {
 void check_export(const ModelFiles& files, const Path& path);
 
 // Writes a downloaded model as a standard GGUF file in `mix`, whole or not at all, and returns its size. Shows progress
-// and warnings on standard error. `extra_keys` are added to the model's, and win over them.
-uint64_t export_gguf(ModelFiles& files, Mix mix, const Path& path, int threads, const Metadata& extra_keys = {});
+// and warnings on standard error.
+uint64_t export_gguf(ModelFiles& files, Mix mix, const Path& path, int threads);
 
 }  // namespace caravan

@@ -11,6 +11,7 @@
 #include "model/tensors.h"
 #include "runtime/folder_contents.h"
 #include "runtime/folder_layout.h"
+#include "runtime/planned_weights.h"
 
 namespace caravan {
 namespace {
@@ -89,9 +90,7 @@ class HuggingFaceLayout final : public FolderLayout {
   // The size of a download is better evidence than the config, which is often copied from another model.
   WeightType expected_type(const ModelSpec& spec, WeightType declared) const {
     if (pending_bytes_ == 0) return declared;
-    uint64_t bytes_as_f32 = 0;
-    for (const auto& [name, info] : implied_outline(spec, WeightType::f32).second) bytes_as_f32 += info.bytes();
-    if (pending_bytes_ >= bytes_as_f32) return WeightType::f32;
+    if (pending_bytes_ >= stored_bytes(implied_outline(spec, WeightType::f32).second)) return WeightType::f32;
     return declared == WeightType::f32 ? WeightType::bf16 : declared;
   }
 
