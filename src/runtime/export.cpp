@@ -22,8 +22,7 @@ Metadata keys_of(const ModelFiles& files, const ModelSpec& spec) {
     Metadata keys = read_gguf_metadata(files.weight_files().front());
     // These describe the input's bytes, not the model.
     std::erase_if(keys.values, [](const auto& entry) {
-      return entry.first.starts_with("split.") || entry.first.starts_with("quantize.") ||
-             entry.first.starts_with("caravan.");
+      return entry.first.starts_with("split.") || entry.first.starts_with("quantize.");
     });
     return keys;
   }

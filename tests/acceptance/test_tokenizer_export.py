@@ -160,3 +160,11 @@ def test_what_gguf_cannot_express_is_named(caravan, folder, normalizer, stages, 
     save(tokenizer, folder)
     assert cause in export(caravan, folder, status=1)
     assert not (folder / "out.gguf").exists()
+
+
+def test_quantizing_our_own_file_again_keeps_its_token_flags(caravan, folder):
+    phi4(folder)
+    first, second = export(caravan, folder), folder / "again.gguf"
+    caravan("quantize", first, second, "--type", "q8_0")
+    flags = "caravan.added_token_flags.v1"
+    assert gguf.GGUFReader(second).fields[flags].contents() == gguf.GGUFReader(first).fields[flags].contents()
