@@ -8,6 +8,7 @@ build cmake                cmake
 build ninja-build          ninja
 build pkg-config           pkgconf
 build ca-certificates      -
+build libboost1.81-dev     boost
 build libcli11-dev         cli11
 build libcurl4-openssl-dev -
 build libedit-dev          libedit
@@ -26,6 +27,7 @@ test  clang-tidy           llvm
 test  python3-venv         python3
 test  libopenmpi-dev       open-mpi
 test  openmpi-bin          -
+test  chromium             -
 test  iproute2             -
 test  nftables             -
 test  tcpdump              -

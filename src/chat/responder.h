@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/stopwatch.h"
-#include "chat/reply_decoder.h"
+#include "chat/preparer.h"
 #include "chat/request.h"
 #include "engine/engine.h"
 #include "text/chat_template.h"
@@ -24,6 +24,7 @@ class Responder {
 
   // Throws, before any work is done, if the request is invalid or its prompt does not fit.
   SequenceId start(const Request& request);
+  SequenceId start(PreparedRequest request);
   // Runs one batch. A step that only reads part of a prompt returns nothing. One that throws ends every request.
   std::vector<Event> step();
   // The request's last event, with the reply so far. Empty if it has already ended.

@@ -4,6 +4,7 @@
 #include <deque>
 #include <functional>
 #include <list>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -11,8 +12,10 @@
 #include <vector>
 
 #include "base/token.h"
+#include "engine/constraint.h"
 #include "engine/kv_store.h"
 #include "engine/sampler.h"
+#include "engine/scores.h"
 
 namespace caravan {
 
@@ -24,6 +27,10 @@ struct Generation {
   Sampling sampling;
   std::optional<int> max_tokens;  // at least 1; the context limits it too
   std::vector<Token> end_tokens;
+  std::shared_ptr<Constraint> constraint;  // may be null; serves this generation alone
+  std::optional<int> alternatives;         // if set, tokens come with scores
+  bool scores_prompt = false;              // needs `alternatives`
+  bool embeds = false;                     // the one result has no token, but the mean of the prompt's last hidden rows
 };
 
 enum class Finish { none, end_token, length };
@@ -35,6 +42,9 @@ struct Sampled {
   Token token = 0;
   Finish finish = Finish::none;  // anything else makes this the sequence's last token
   int reused_tokens = 0;         // how much of its prompt came from the cache
+  std::optional<TokenScore> score;
+  std::vector<TokenScore> prompt_scores;  // with the first token
+  std::vector<float> embedding;           // of length 1
 };
 
 // A sequence that has ended without a last token.

@@ -24,6 +24,13 @@ int common_prefix(const History& left, const History& right);
 // Whether there is memory for the cache to grow from `written` pages in each group to `wanted`.
 using GrowthCheck = std::function<bool(std::span<const int> written, std::span<const int> wanted)>;
 
+// Over all cache groups.
+struct PageCounts {
+  int capacity = 0;
+  int held = 0;    // by running sequences
+  int cached = 0;  // by finished ones alone
+};
+
 enum class Room { enough, no_pages, no_memory };
 
 // Hands out pages, shares them between histories with a common prefix, and keeps finished histories until their pages

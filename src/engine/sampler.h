@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <span>
+#include <utility>
+#include <vector>
 
 #include "base/token.h"
 
@@ -17,6 +19,7 @@ struct Sampling {
   float frequency_penalty = 0;
   int penalty_window = 64;  // how many of the latest tokens the penalties look at
   uint64_t seed = 0;
+  std::vector<std::pair<Token, float>> biases;  // added to logits
 };
 
 // Throws, naming the setting, if one is out of range.

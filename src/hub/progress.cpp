@@ -16,6 +16,8 @@ constexpr double kLineSeconds = 10;
 constexpr double kRateMemorySeconds = 3;
 constexpr int kTextColumns = 60;
 
+thread_local const ProgressWatcher* current_watcher = nullptr;
+
 std::string duration_text(double seconds) {
   const auto whole = static_cast<int64_t>(std::min(std::ceil(seconds), 1e9));
   if (whole < 60) return fmt::format("{} s", whole);
@@ -37,9 +39,14 @@ std::string progress_line(uint64_t done, uint64_t total, double bytes_per_second
   return columns > 0 ? line.substr(0, columns - 1) : line;
 }
 
+WatchProgress::WatchProgress(const ProgressWatcher& watcher) { current_watcher = &watcher; }
+
+WatchProgress::~WatchProgress() { current_watcher = nullptr; }
+
 Progress::Progress(uint64_t total_bytes) : total_bytes_(total_bytes), is_terminal_(log_columns() > 0) {}
 
 void Progress::received(uint64_t count, uint64_t file_bytes) {
+  if (current_watcher != nullptr) (*current_watcher)(finished_bytes_ + file_bytes, total_bytes_);
   bytes_since_shown_ += count;
   const double seconds = since_shown_.seconds();
   if (verbosity() == Verbosity::quiet || seconds < (is_terminal_ ? kBarSeconds : kLineSeconds)) return;

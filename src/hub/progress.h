@@ -1,11 +1,23 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 
 #include "base/stopwatch.h"
 
 namespace caravan {
+
+using ProgressWatcher = std::function<void(uint64_t done_bytes, uint64_t total_bytes)>;
+
+// While one exists, this thread's progress also goes to `watcher`, which may throw to stop the work.
+class WatchProgress {
+ public:
+  explicit WatchProgress(const ProgressWatcher& watcher);
+  WatchProgress(const WatchProgress&) = delete;
+  WatchProgress& operator=(const WatchProgress&) = delete;
+  ~WatchProgress();
+};
 
 // Shows the download of several files on standard error: a bar on a terminal, and otherwise a line now and then.
 class Progress {

@@ -5,6 +5,18 @@
 
 namespace caravan {
 
+// One device's part in a model.
+struct DeviceUse {
+  std::string name;
+  std::string address;  // empty for this machine
+  std::string device;   // "cpu (AMD EPYC, avx2, 2 threads)"
+  std::string share;    // "layers 1 to 8", "45% of the weights"
+  uint64_t planned_bytes = 0;
+  uint64_t budget_bytes = 0;
+  double bytes_per_second = 0;  // 0 if it was not measured
+  double latency_seconds = 0;
+};
+
 // The plan that a cluster now follows.
 struct ClusterUse {
   std::string split;
