@@ -23,6 +23,8 @@ class ReplyDecoder {
   Delta flush();
   // Whether a stop string was met. Nothing comes after it.
   bool stopped() const { return stops_.stopped(); }
+  // The one that was met; empty if none.
+  const std::string& stop_string() const { return stops_.met(); }
 
  private:
   std::string_view visible_bytes(Token token) const;

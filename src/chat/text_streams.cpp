@@ -64,17 +64,18 @@ std::string Utf8Stream::push(std::string_view bytes, bool last) {
 }
 
 std::string StopStream::push(std::string_view text, bool last) {
-  if (stopped_) return {};
+  if (stopped()) return {};
   held_ += text;
   std::pair first_match = {kNone, kNone};  // its end and its start
   size_t undecided = 0;
   for (const std::string& stop : stops_) {
-    const size_t start = held_.find(stop);
-    if (start != kNone) first_match = std::min(first_match, {start + stop.size(), start});
+    const size_t found = held_.find(stop);
+    if (found != kNone) first_match = std::min(first_match, {found + stop.size(), found});
     if (!last) undecided = std::max(undecided, partial_match(held_, stop));
   }
-  stopped_ = first_match.second != kNone;
-  return take(held_, stopped_ ? first_match.second : held_.size() - undecided);
+  const auto [end, start] = first_match;
+  if (start != kNone) met_ = held_.substr(start, end - start);
+  return take(held_, stopped() ? start : held_.size() - undecided);
 }
 
 Delta ReasoningStream::push(std::string_view text, bool last) {

@@ -31,12 +31,13 @@ class StopStream {
   explicit StopStream(std::vector<std::string> stops) : stops_(std::move(stops)) {}
 
   std::string push(std::string_view text, bool last);
-  bool stopped() const { return stopped_; }
+  bool stopped() const { return !met_.empty(); }
+  const std::string& met() const { return met_; }
 
  private:
   std::vector<std::string> stops_;
   std::string held_;
-  bool stopped_ = false;
+  std::string met_;
 };
 
 // Parts a leading <think> block from the content, and drops its tags and the white space around them.
