@@ -1,0 +1,11 @@
+find_package(Boost 1.81 REQUIRED CONFIG)
+caravan_library(server USES runtime chat)
+target_link_libraries(caravan_server PRIVATE Boost::headers)
+target_compile_definitions(caravan_server PRIVATE CARAVAN_VERSION="${PROJECT_VERSION}")
+
+file(GLOB web_files CONFIGURE_DEPENDS LIST_DIRECTORIES false ${PROJECT_SOURCE_DIR}/web/[!.]*)
+set(embed ${PROJECT_SOURCE_DIR}/cmake/EmbedWeb.cmake)
+add_custom_command(OUTPUT web_files.cpp
+  COMMAND ${CMAKE_COMMAND} "-DFILES=${web_files}" -DOUTPUT=web_files.cpp -P ${embed}
+  DEPENDS ${web_files} ${embed} COMMENT "Embedding web/" VERBATIM)
+target_sources(caravan_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/web_files.cpp)
