@@ -2,34 +2,20 @@
 
 #include <utility>
 
-#include "base/error.h"
-#include "chat/prompt.h"
-
 namespace caravan {
-
-Responder::Responder(Engine& engine, Tokenizer tokenizer, std::optional<ChatTemplate> chat_template)
-    : engine_(engine), tokenizer_(std::move(tokenizer)), chat_template_(std::move(chat_template)) {}
 
 Responder::~Responder() {
   for (const auto& [sequence, running] : running_) engine_.stop(sequence);
 }
 
-SequenceId Responder::start(const Request& request) {
-  const Stopwatch clock;
-  validate(request);
-  Prompt prompt = make_prompt(request);
-  if (prompt.ids.empty()) fail("the prompt is empty, and this model has no token to start a text with; give some text");
-  check_fits(prompt, engine_.context());
-
-  const SequenceId sequence = engine_.start({.prompt = prompt.ids,
-                                             .sampling = request.sampling,
-                                             .max_tokens = request.max_tokens,
-                                             .end_tokens = tokenizer_.special().end});
-  running_.emplace(sequence, Running{.decoder = ReplyDecoder(tokenizer_, prompt.reply_start, request.stops),
-                                     .reply = {.prompt_ids = std::move(prompt.ids)},
-                                     .clock = clock,
-                                     .prompt_ready_seconds = clock.seconds(),
-                                     .max_tokens = request.max_tokens});
+SequenceId Responder::start(PreparedRequest request) {
+  Running running{.decoder = std::move(request.decoder),
+                  .reply = {.prompt_ids = request.generation.prompt},
+                  .preparing_seconds = request.seconds,
+                  .max_tokens = request.generation.max_tokens};
+  const SequenceId sequence = engine_.start(std::move(request.generation));
+  running.clock = {};
+  running_.emplace(sequence, std::move(running));
   return sequence;
 }
 
@@ -46,8 +32,12 @@ std::vector<Event> Responder::step() {
   for (auto& [sequence, running] : running_) running.compute_seconds += seconds;
 
   std::vector<Event> events;
-  for (const Sampled& sampled : tokens) {
-    if (running_.contains(sampled.sequence)) events.push_back(accept(sampled));
+  for (Sampled& sampled : tokens) {
+    if (running_.contains(sampled.sequence)) events.push_back(accept(std::move(sampled)));
+  }
+  for (Failure& failure : engine_.take_failures()) {
+    running_.erase(failure.sequence);
+    events.push_back({.sequence = failure.sequence, .failure = std::move(failure.message)});
   }
   return events;
 }
@@ -58,40 +48,47 @@ std::optional<Event> Responder::cancel(SequenceId sequence) {
   return make_event(sequence, found->second.decoder.flush(), FinishReason::cancelled);
 }
 
-Prompt Responder::make_prompt(const Request& request) const {
-  if (const auto* raw = std::get_if<RawText>(&request.input)) return raw_prompt(tokenizer_, {.text = raw->text});
-  if (!chat_template_) fail("this model has no chat template; give one with --chat-template, or send raw text");
-  return chat_prompt(tokenizer_, *chat_template_, std::get<Conversation>(request.input));
-}
-
-Event Responder::accept(const Sampled& sampled) {
+Event Responder::accept(Sampled sampled) {
   Running& running = running_.at(sampled.sequence);
   Reply& reply = running.reply;
   const double now = running.clock.seconds();
   if (reply.ids.empty()) {
     reply.reused_tokens = sampled.reused_tokens;
-    reply.first_token_seconds = now;
-    reply.prefill_seconds = now - running.prompt_ready_seconds;
+    reply.first_token_seconds = running.preparing_seconds + now;
+    reply.prefill_seconds = now;
   }
-  reply.decode_seconds = now - reply.first_token_seconds;
+  if (!sampled.embedding.empty()) {
+    reply.embedding = std::move(sampled.embedding);
+    return make_event(sampled.sequence, {}, FinishReason::end_token);
+  }
+  reply.decode_seconds = now - reply.prefill_seconds;
   reply.ids.push_back(sampled.token);
 
   Delta delta = running.decoder.push(sampled.token, sampled.finish != Finish::none);
   std::optional<FinishReason> finish;
   if (running.decoder.stopped()) {
     finish = FinishReason::stop_string;
+    reply.stop_string = running.decoder.stop_string();
   } else if (sampled.finish == Finish::end_token) {
     finish = FinishReason::end_token;
   } else if (sampled.finish == Finish::length) {
     finish = std::ssize(reply.ids) == running.max_tokens ? FinishReason::max_tokens : FinishReason::context_full;
   }
-  return make_event(sampled.sequence, std::move(delta), finish);
+  Event event = make_event(sampled.sequence, std::move(delta), finish);
+  event.score = std::move(sampled.score);
+  event.prompt_scores = std::move(sampled.prompt_scores);
+  return event;
 }
 
 Event Responder::make_event(SequenceId sequence, Delta delta, std::optional<FinishReason> finish) {
   Running& running = running_.at(sequence);
   running.reply.reasoning += delta.reasoning;
   running.reply.text += delta.text;
+  std::vector<ToolCall>& calls = running.reply.calls;
+  for (const auto& [index, piece] : delta.calls) {
+    if (index == std::ssize(calls)) calls.push_back({piece.id, piece.name});
+    calls.at(index).arguments += piece.arguments;
+  }
   Event event{sequence, std::move(delta), std::exchange(running.compute_seconds, 0)};
   if (finish) {
     running.reply.finish_reason = *finish;

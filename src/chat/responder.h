@@ -8,8 +8,6 @@
 #include "chat/preparer.h"
 #include "chat/request.h"
 #include "engine/engine.h"
-#include "text/chat_template.h"
-#include "text/tokenizer.h"
 
 namespace caravan {
 
@@ -17,13 +15,12 @@ namespace caravan {
 class Responder {
  public:
   // `engine` must outlive the responder, and take no other work meanwhile.
-  Responder(Engine& engine, Tokenizer tokenizer, std::optional<ChatTemplate> chat_template);
+  explicit Responder(Engine& engine) : engine_(engine) {}
   Responder(const Responder&) = delete;
   Responder& operator=(const Responder&) = delete;
   ~Responder();
 
-  // Throws, before any work is done, if the request is invalid or its prompt does not fit.
-  SequenceId start(const Request& request);
+  // Throws as Engine::start does.
   SequenceId start(PreparedRequest request);
   // Runs one batch. A step that only reads part of a prompt returns nothing. One that throws ends every request.
   std::vector<Event> step();
@@ -36,18 +33,15 @@ class Responder {
     ReplyDecoder decoder;
     Reply reply;
     Stopwatch clock;
-    double prompt_ready_seconds = 0;
+    double preparing_seconds = 0;
     double compute_seconds = 0;
     std::optional<int> max_tokens;
   };
 
-  Prompt make_prompt(const Request& request) const;
-  Event accept(const Sampled& sampled);
+  Event accept(Sampled sampled);
   Event make_event(SequenceId sequence, Delta delta, std::optional<FinishReason> finish);
 
   Engine& engine_;
-  Tokenizer tokenizer_;
-  std::optional<ChatTemplate> chat_template_;
   std::map<SequenceId, Running> running_;
 };
 

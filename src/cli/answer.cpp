@@ -43,13 +43,11 @@ class ReplyView {
 class Samples {
  public:
   Samples(LoadedModel& model, Request request, const AnswerOptions& options)
-      : model_(model),
-        responder_(model.engine(), model.tokenizer(),
-                   std::holds_alternative<RawText>(request.input) ? std::nullopt : model.chat_template()),
-        options_(options),
-        replies_(options.samples) {
+      : model_(model), responder_(model.engine()), options_(options), replies_(options.samples) {
+    const Preparer preparer(model.tokenizer(),
+                            std::holds_alternative<RawText>(request.input) ? std::nullopt : model.chat_template());
     for (; sequences_.size() < replies_.size(); ++request.sampling.seed)
-      sequences_.push_back(responder_.start(request));
+      sequences_.push_back(responder_.start(preparer.prepare(request, model.engine().context())));
     traffic_ = model.traffic();
   }
 
@@ -61,6 +59,7 @@ class Samples {
         step();
       }
     }
+    if (!failure_.empty()) throw Error(failure_);
     return std::move(replies_);
   }
 
@@ -80,6 +79,7 @@ class Samples {
   }
 
   void accept(Event& event) {
+    if (failure_.empty()) failure_ = event.failure;
     const size_t index = std::find(sequences_.begin(), sequences_.end(), event.sequence) - sequences_.begin();
     if (index == 0 && options_.show) {
       view_.show(event.delta);
@@ -104,6 +104,7 @@ class Samples {
   const AnswerOptions& options_;
   std::vector<SequenceId> sequences_;
   std::vector<Reply> replies_;
+  std::string failure_;
   ReplyView view_;
   Stopwatch since_token_;
   Traffic traffic_;  // at the last token

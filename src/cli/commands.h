@@ -9,6 +9,7 @@
 #include "chat/request.h"
 #include "runtime/options.h"
 #include "runtime/worker.h"
+#include "server/server.h"
 
 namespace caravan {
 
@@ -29,10 +30,16 @@ struct CommonArguments {
 struct RunArguments {
   std::optional<std::string> prompt;
   std::optional<std::string> system;
+  std::optional<Path> schema;
   bool raw = false;
   Request request;  // all but its input
   int samples = 1;
   bool stats = false;
+};
+
+struct ServeArguments {
+  ServerOptions server;
+  HostOptions host;  // all but its model and its loading options
 };
 
 struct TokenizeArguments {
@@ -70,6 +77,7 @@ struct ClusterArguments {
 };
 
 void run_command(const CommonArguments& common, const RunArguments& arguments);
+void serve_command(const CommonArguments& common, const ServeArguments& arguments);
 void tokenize_command(const CommonArguments& common, const TokenizeArguments& arguments);
 void eval_command(const CommonArguments& common, const EvalArguments& arguments);
 void bench_command(const CommonArguments& common, const BenchArguments& arguments);

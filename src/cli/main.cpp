@@ -197,11 +197,37 @@ CLI::App& add_run(CLI::App& app, CommonArguments& common, RunArguments& run) {
       "Most tokens in an answer");
   const Reader stop = [&run](const std::string& value) { run.request.stops.push_back(value); };
   add(command, "--stop", "TEXT", stop, "End the answer before this text; may be repeated");
+  add(command, "--schema", "FILE", name(run.schema), "Answer with JSON that fits this schema");
   add(command, "--samples", "N", integer(run.samples, 1, kMostSequences), "Write N answers together, with N seeds");
   add_flag(command, "--stats", run.stats, "Print a line of timings for each token");
   add_sampling_options(command, run.request.sampling);
   add_load_options(command, common.load);
   raw->excludes("--chat-template");
+  return command;
+}
+
+CLI::App& add_serve(CLI::App& app, CommonArguments& common, ServeArguments& serve) {
+  CLI::App& command = add_command(app, "serve", "Serve the OpenAI, Anthropic and Ollama APIs, and a web page", common);
+  command.get_option("MODEL")->required(false);
+  ServerOptions& server = serve.server;
+  const auto appended = [](std::vector<std::string>& list) {
+    return [&list](const std::string& value) { name(list.emplace_back())(value); };
+  };
+  add(command, "--host", "HOST", name(server.host), fmt::format("The address to listen on; default {}", server.host));
+  add(command, "--port", "N", integer(server.port, 0, 65535),
+      fmt::format("Default {}; 0 picks a free one", server.port));
+  CLI::Option* key =
+      add(command, "--api-key", "KEY", name(server.api_key), "That clients must send; default: CARAVAN_API_KEY");
+  add_flag(command, "--no-api-key", server.allows_no_key, "Let anyone who reaches --host use the server")
+      ->excludes(key);
+  add(command, "--allow-origin", "ORIGIN", appended(server.allowed_origins),
+      "Let pages from there call; may be repeated");
+  add(command, "--allow-host", "NAME", appended(server.allowed_hosts), "Answer to this host name too; may be repeated");
+  add(command, "--parallel", "N", integer(serve.host.parallel, 1, kMostSequences),
+      fmt::format("Most sequences that run together; default {}", serve.host.parallel));
+  add(command, "--idle", "SECONDS", integer(serve.host.idle_seconds, 0, std::numeric_limits<int>::max()),
+      fmt::format("Before an unused model other than MODEL is unloaded; default {}", serve.host.idle_seconds));
+  add_load_options(command, common.load);
   return command;
 }
 
@@ -304,6 +330,7 @@ void with_any_mpi_job(LoadOptions& load, const std::function<void()>& carry_out)
 void dispatch(int argc, char** argv) {
   CommonArguments common;
   RunArguments run;
+  ServeArguments serve;
   TokenizeArguments tokenize;
   EvalArguments eval;
   BenchArguments bench;
@@ -329,6 +356,7 @@ void dispatch(int argc, char** argv) {
   };
   const std::pair<const CLI::App&, std::function<void()>> commands[] = {
       {add_run(app, common, run), loading([&] { run_command(common, run); })},
+      {add_serve(app, common, serve), loading([&] { serve_command(common, serve); })},
       {add_command(app, "pull", "Download a model", common), [&] { pull_command(common); }},
       {add_plain_command(app, "list", "List the models on this machine", common), [&] { list_command(common); }},
       {add_command(app, "show", "Describe a model", common), [&] { show_command(common); }},

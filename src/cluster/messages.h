@@ -67,7 +67,7 @@ struct LoadReport {
   std::string storing_fault;  // why blocks were not kept, if they were not
 };
 
-// A rank's part of one row: all its logits, or with `tokens` only those.
+// A rank's part of one row: all its logits, or with `tokens` only those. Or else a whole hidden row.
 struct RowReadout {
   std::vector<Token> tokens;
   std::vector<float> logits;
@@ -125,8 +125,8 @@ void fields(auto& visit, BatchSequence& x) {
 }
 void fields(auto& visit, PageCopy& x) { visit(x.group, x.from, x.to); }
 void fields(auto& visit, Batch& x) {
-  auto& [a, b, c] = x;
-  visit(a, b, c);
+  auto& [a, b, c, d] = x;
+  visit(a, b, c, d);
 }
 
 // The fields of a message, which must outlive the result. Another kind of message is its sender's fault.

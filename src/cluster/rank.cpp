@@ -72,11 +72,13 @@ std::vector<RowReadout> Rank::read_out(const Batch& batch) const {
     candidates.insert(candidates.end(), sequence.readout_rows, sequence.candidates);
   const Range vocabulary = shard_.slice.vocabulary;
   std::vector<RowReadout> rows;
+  // Every rank of a tensor split has the same hidden rows.
+  if (batch.reads_hidden && formation_.split == Split::tensor && rank_ != 0) return rows;
+  const size_t size = batch.reads_hidden ? shard_.spec.width : vocabulary.size();
   for (const Lane& lane : shard_.lanes) {
-    const std::span<const float> logits = shard_.logits(lane);
-    for (size_t row = 0; row < static_cast<size_t>(lane.logit_rows); ++row) {
-      rows.push_back(candidates_of(logits.subspan(row * vocabulary.size(), vocabulary.size()), vocabulary.begin,
-                                   candidates[rows.size()]));
+    const std::span<const float> values = shard_.readout(lane);
+    for (size_t row = 0; row < static_cast<size_t>(lane.readout_rows); ++row) {
+      rows.push_back(candidates_of(values.subspan(row * size, size), vocabulary.begin, candidates[rows.size()]));
     }
   }
   return rows;

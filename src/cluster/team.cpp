@@ -34,7 +34,7 @@ Link measure_link(Transport& transport, int member) {
 
 Team::Team(Transport& transport, Backend& backend, const ModelSpec& spec, const TensorSource& source, Lineup lineup,
            const HashMemory& hashes)
-    : transport_(transport), lineup_(std::move(lineup)), vocabulary_(spec.vocabulary), reports_(ranks()) {
+    : transport_(transport), lineup_(std::move(lineup)), reports_(ranks()) {
   send_slices(spec, source, hashes);
   for (size_t rank = 1; rank < ranks(); ++rank) transport_.send(member(rank), packed(Say::link));
   const Slice& own = lineup_.slices[0];
@@ -94,37 +94,38 @@ void Team::submit(const Batch& batch) {
     for (size_t rank = 1; rank < ranks(); ++rank) transport_.send(member(rank), step);
   }
   rank_->run(batch, {});
-  flights_.push_back({static_cast<size_t>(batch.readout_rows())});
+  flights_.push_back({static_cast<size_t>(batch.readout_rows()), batch.reads_hidden});
   if (shard_->reads_out()) flights_.back().own = rank_->read_out(batch);
 }
 
-void Team::place(size_t rank, const std::vector<RowReadout>& rows) {
-  const Range part = lineup_.slices[rank].vocabulary;
+void Team::place(size_t rank, const Flight& flight, const std::vector<RowReadout>& rows) {
+  if (flight.reads_hidden && rank > 0 && shard_->reads_out()) return;
+  const Range part = flight.reads_hidden ? Range{0, row_size(flight)} : lineup_.slices[rank].vocabulary;
   const auto is_sound = [&](const RowReadout& row) {
     return row.tokens.empty() ? std::ssize(row.logits) == part.size()
                               : row.tokens.size() == row.logits.size() &&
                                     std::ranges::all_of(row.tokens, [&](Token token) { return part.contains(token); });
   };
-  if (rows.size() * vocabulary_ != logits_.size() || !std::ranges::all_of(rows, is_sound)) {
+  if (rows.size() != flight.readout_rows || !std::ranges::all_of(rows, is_sound)) {
     throw MemberLost(member(rank), "it sent logits that are not its own");
   }
-  float* out = logits_.data();
+  float* out = readout_.data();
   for (const RowReadout& row : rows) {
     if (row.tokens.empty()) std::ranges::copy(row.logits, out + part.begin);
     for (size_t index = 0; index < row.tokens.size(); ++index) out[row.tokens[index]] = row.logits[index];
-    out += vocabulary_;
+    out += row_size(flight);
   }
 }
 
 std::span<float> Team::next() {
   const Flight flight = std::move(flights_.front());
   flights_.pop_front();
-  logits_.assign(flight.readout_rows * vocabulary_, kLeftOut);
-  if (shard_->reads_out()) place(0, flight.own);
+  readout_.assign(flight.readout_rows * row_size(flight), kLeftOut);
+  if (shard_->reads_out()) place(0, flight, flight.own);
   for (size_t rank = shard_->reads_out() ? 1 : ranks() - 1; rank < ranks(); ++rank) {
-    place(rank, opened(transport_.receive(member(rank)), Say::readout).next<std::vector<RowReadout>>());
+    place(rank, flight, opened(transport_.receive(member(rank)), Say::readout).next<std::vector<RowReadout>>());
   }
-  return logits_;
+  return readout_;
 }
 
 }  // namespace caravan

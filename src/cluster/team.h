@@ -38,22 +38,25 @@ class Team final : public Executor {
  private:
   struct Flight {
     size_t readout_rows;
+    bool reads_hidden;
     std::vector<RowReadout> own;
   };
 
   int member(size_t rank) const { return lineup_.formation.ranks[rank].member; }
   size_t ranks() const { return lineup_.slices.size(); }
+  int row_size(const Flight& flight) const {
+    return flight.reads_hidden ? shard_->spec.width : shard_->spec.vocabulary;
+  }
   void send_slices(const ModelSpec& spec, const TensorSource& source, const HashMemory& hashes);
-  void place(size_t rank, const std::vector<RowReadout>& rows);
+  void place(size_t rank, const Flight& flight, const std::vector<RowReadout>& rows);
 
   Transport& transport_;
   const Lineup lineup_;
-  const size_t vocabulary_;
   std::vector<LoadReport> reports_;
   std::optional<Shard> shard_;
   std::optional<Rank> rank_;
   std::deque<Flight> flights_;
-  std::vector<float> logits_;
+  std::vector<float> readout_;
 };
 
 // The time for a message as large as a token's sum to reach `member`, and the rate of a long one.

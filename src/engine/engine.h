@@ -1,56 +1,24 @@
 #pragma once
 
-#include <cstdint>
 #include <deque>
 #include <functional>
-#include <list>
-#include <memory>
-#include <optional>
 #include <span>
-#include <string>
 #include <utility>
 #include <vector>
 
-#include "base/token.h"
-#include "engine/constraint.h"
-#include "engine/kv_store.h"
-#include "engine/sampler.h"
-#include "engine/scores.h"
+#include "engine/generation.h"
+#include "engine/scheduler.h"
 
 namespace caravan {
 
 class Executor;
 struct ModelSpec;
 
-struct Generation {
-  std::vector<Token> prompt;
-  Sampling sampling;
-  std::optional<int> max_tokens;  // at least 1; the context limits it too
-  std::vector<Token> end_tokens;
-  std::shared_ptr<Constraint> constraint;  // may be null; serves this generation alone
-  std::optional<int> alternatives;         // if set, tokens come with scores
-  bool scores_prompt = false;              // needs `alternatives`
-  bool embeds = false;                     // the one result has no token, but the mean of the prompt's last hidden rows
-};
-
-enum class Finish { none, end_token, length };
-
-using SequenceId = int64_t;
-
-struct Sampled {
-  SequenceId sequence = 0;
-  Token token = 0;
-  Finish finish = Finish::none;  // anything else makes this the sequence's last token
-  int reused_tokens = 0;         // how much of its prompt came from the cache
-  std::optional<TokenScore> score;
-  std::vector<TokenScore> prompt_scores;  // with the first token
-  std::vector<float> embedding;           // of length 1
-};
-
-// A sequence that has ended without a last token.
-struct Failure {
-  SequenceId sequence = 0;
-  std::string message;
+// Since the start.
+struct Work {
+  uint64_t prompt_rows = 0;  // with those replayed
+  uint64_t written_rows = 0;
+  uint64_t preemptions = 0;
 };
 
 // Ids in, ids out. Sequences run together and share the KV pages of common prefixes, also with finished sequences.
@@ -65,32 +33,41 @@ class Engine {
   // sequence replays its tokens there. A step that only reads part of a prompt returns nothing. One that throws ends
   // every sequence.
   std::vector<Sampled> step();
-  // A sequence whose cache cannot grow fails alone. If nobody takes its failure, `step` throws it once the others end.
+  // A sequence whose cache cannot grow, or whose constraint throws, fails alone. If nobody takes its failure, `step`
+  // throws it once the others end.
   std::vector<Failure> take_failures() { return std::exchange(failures_, {}); }
   // Ends a sequence early; what it computed stays cached. Does nothing if it has already ended.
   void stop(SequenceId sequence);
-  bool idle() const { return running_.empty() && failures_.empty(); }
+  bool idle() const { return running().empty() && failures_.empty(); }
   // Forgets finished sequences, so that later prompts are computed in full.
-  void clear_cache() { store_.forget_finished(); }
+  void clear_cache() { scheduler_.store.forget_finished(); }
+  // The most rows of prompts in each batch from now on. Sequences that are writing always get theirs.
+  void limit_prompt_rows(int rows) { prompt_rows_ = rows; }
 
   // Calls `visit` with the logits after each of `tokens`, in order. Only when idle.
   void score(std::span<const Token> tokens, const std::function<void(std::span<const float>)>& visit);
 
-  int context() const { return capacity_.context; }
+  int context() const { return scheduler_.capacity.context; }
   int vocabulary() const { return vocabulary_; }
+  // Whether some sequence has given a token, and so has a reader who waits for the next.
+  bool is_writing() const;
+  const Work& work() const { return work_; }
+  PageCounts pages() const { return scheduler_.pages(); }
 
  private:
-  struct Sequence {
-    SequenceId id = 0;
-    History history;
-    Sampling sampling;
-    std::vector<Token> end_tokens;
-    size_t most_tokens = 0;
-    std::optional<int> reused_tokens;  // set when it first gets pages
-    bool is_awaited = false;           // its logits are in flight
+  // Rows of one sequence whose results are in flight.
+  struct Reading {
+    SequenceId sequence = 0;
+    int first_position = 0;
+    int rows = 0;
   };
-  using Sequences = std::list<Sequence>;
+  struct Flight {
+    std::vector<Reading> readings;
+    int row_size = 0;
+  };
 
+  Sequences& running() { return scheduler_.running; }
+  const Sequences& running() const { return scheduler_.running; }
   void check_ids(std::span<const Token> tokens) const;
   void prepare();
   void start_over(const Capacity& capacity);
@@ -98,21 +75,15 @@ class Engine {
   std::vector<Sampled> land();
   void score_from(size_t& visited, std::span<const Token> tokens,
                   const std::function<void(std::span<const float>)>& visit);
-  std::vector<Sequences::iterator> schedule(Batch& batch);
-  bool admit(Sequences::iterator sequence);
-  Room make_room(Sequences::iterator sequence, int rows, Batch& batch);
-  Sampled sample_next(Sequences::iterator sequence, std::span<float> logits);
-  void retire(Sequences::iterator sequence);
 
   Executor& executor_;
-  Capacity capacity_;
-  const std::vector<int> windows_;
-  const GrowthCheck may_grow_;
   const int vocabulary_;
-  KvStore store_;
-  Sequences running_;                            // oldest first
-  std::deque<std::vector<SequenceId>> flights_;  // for each batch in flight, the sequences that get its logits
+  const int width_;
+  Scheduler scheduler_;
+  std::deque<Flight> flights_;
   std::vector<Failure> failures_;
+  int prompt_rows_ = INT32_MAX;
+  Work work_;
   SequenceId next_id_ = 1;
 };
 

@@ -56,6 +56,47 @@ void KvStore::reuse(History& history, std::span<const History* const> running) {
   }
 }
 
+bool KvStore::could_hold(std::span<const History* const> histories, int batch_rows) const {
+  for (size_t group = 0; group < pools_.size(); ++group) {
+    const PagePool& pool = pools_[group];
+    std::vector<bool> is_counted(pool.touched_after(0));
+    int needed = 0;
+    for (const History* history : histories) {
+      const int length = static_cast<int>(history->tokens.size());
+      needed += pages_for(pool.window == 0 ? length : std::min(length, pool.window + batch_rows + kPageTokens));
+      // A page that is not full will be copied.
+      for (const int32_t page : std::span(history->pages[group]).first(history->computed / kPageTokens)) {
+        if (page == kNoPage) continue;
+        if (is_counted[page]) --needed;
+        is_counted[page] = true;
+      }
+    }
+    if (needed > pool.capacity()) return false;
+  }
+  return true;
+}
+
+PageCounts KvStore::count_pages(std::span<const History* const> running) const {
+  PageCounts counts;
+  for (size_t group = 0; group < pools_.size(); ++group) {
+    const PagePool& pool = pools_[group];
+    // Whatever is in use and is not the cache's alone counts as held, so that a leak would show.
+    std::vector<bool> is_cached(pool.touched_after(0));
+    const auto mark = [&](const History& history, bool value) {
+      for (const int32_t page : history.pages[group]) {
+        if (page != kNoPage) is_cached[page] = value;
+      }
+    };
+    for (const History& history : finished_) mark(history, true);
+    for (const History* history : running) mark(*history, false);
+    const int cached = static_cast<int>(std::count(is_cached.begin(), is_cached.end(), true));
+    counts.capacity += pool.capacity();
+    counts.cached += cached;
+    counts.held += pool.capacity() - pool.available() - cached;
+  }
+  return counts;
+}
+
 bool KvStore::must_copy(const History& history, size_t group) const {
   return history.computed % kPageTokens != 0 && pools_[group].is_shared(history.pages[group].back());
 }

@@ -45,6 +45,9 @@ class KvStore {
   // Starts `history`, which holds no pages, from the longest prefix that a finished history or one of `running` has
   // computed. Its last token is always left to compute.
   void reuse(History& history, std::span<const History* const> running);
+  // Whether all of them could hold their present tokens at once, if no batch has more than `batch_rows`.
+  bool could_hold(std::span<const History* const> histories, int batch_rows) const;
+  PageCounts count_pages(std::span<const History* const> running) const;
   // Gives `history` pages of its own for its next `rows` tokens, or leaves it unchanged. Finished histories give up
   // theirs before anything is refused.
   Room extend(History& history, int rows, std::vector<PageCopy>& copies);

@@ -13,6 +13,7 @@ class PagePool {
  public:
   PagePool(int pages, int group_window) : window(group_window), capacity_(pages) {}
 
+  int capacity() const { return capacity_; }
   int available() const { return capacity_ - static_cast<int>(references_.size() - free_.size()); }
   // How many different pages will have been in use once `more` are allocated.
   int touched_after(int more) const {

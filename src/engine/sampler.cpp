@@ -222,6 +222,7 @@ void validate(const Sampling& sampling) {
   check_range("repeat-penalty", sampling.repeat_penalty, 0.01F, 100);
   check_range("presence-penalty", sampling.presence_penalty, -100, 100);
   check_range("frequency-penalty", sampling.frequency_penalty, -100, 100);
+  for (const auto& [token, bias] : sampling.biases) check_range("a logit bias", bias, -1000, 1000);
   if (sampling.top_k < 0) fail("top-k must be 0 (keep all) or more, not {}", sampling.top_k);
   if (sampling.penalty_window < 0) fail("the penalty window must be 0 or more, not {}", sampling.penalty_window);
 }
@@ -232,12 +233,13 @@ int candidates_needed(const Sampling& sampling) {
   const bool raises = sampling.repeat_penalty < 1 || sampling.presence_penalty < 0 || sampling.frequency_penalty < 0;
   // Each penalized token may make way for one from further down.
   const int64_t needed = int64_t{kept} + (has_penalties(sampling) ? sampling.penalty_window : 0);
-  return kept == 0 || raises || needed > kMostCandidates ? 0 : static_cast<int>(needed);
+  return kept == 0 || raises || !sampling.biases.empty() || needed > kMostCandidates ? 0 : static_cast<int>(needed);
 }
 
 Token sample(std::span<float> logits, std::span<const Token> history, const Sampling& sampling) {
   assert(!logits.empty());
   penalize(logits, history, sampling);
+  for (const auto& [token, bias] : sampling.biases) logits[token] += bias;
   const Distribution distribution(logits, sampling.temperature);
   if (sampling.temperature == 0) return distribution.most_probable();
 

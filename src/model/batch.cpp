@@ -9,6 +9,7 @@ std::pair<Batch, Batch> halves_of(const Batch& batch) {
   const auto middle = batch.tokens.begin() + left;
   Batch early{{batch.tokens.begin(), middle}, {}, batch.copies};
   Batch late{{middle, batch.tokens.end()}};
+  early.reads_hidden = late.reads_hidden = batch.reads_hidden;
   for (BatchSequence sequence : batch.sequences) {
     if (const int rows = std::min(left, sequence.rows); rows > 0) {
       BatchSequence& part = early.sequences.emplace_back(sequence);

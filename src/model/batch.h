@@ -32,6 +32,7 @@ struct Batch {
   std::vector<Token> tokens;  // each sequence's in turn
   std::vector<BatchSequence> sequences;
   std::vector<PageCopy> copies;  // made first, in order
+  bool reads_hidden = false;     // the readout is the last hidden rows, normalised, in place of logits
 
   int readout_rows() const {
     int count = 0;

@@ -29,7 +29,8 @@ class Executor {
   // Called when nothing is running, before new work: the time to take in devices that have come back.
   virtual void prepare() {}
   virtual void submit(const Batch& batch) = 0;
-  // The logits of the oldest batch not yet taken, as [readout row][vocabulary]. Good until the next call of either.
+  // The readout of the oldest batch not yet taken, as [readout row][vocabulary or width]. Good until the next call of
+  // either.
   virtual std::span<float> next() = 0;
 };
 
@@ -39,7 +40,7 @@ class LocalExecutor final : public Executor {
   explicit LocalExecutor(Shard& shard) : shard_(shard) {}
 
   void submit(const Batch& batch) override;
-  std::span<float> next() override { return shard_.logits(shard_.lanes[0]); }
+  std::span<float> next() override { return shard_.readout(shard_.lanes[0]); }
 
  private:
   Shard& shard_;

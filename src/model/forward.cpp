@@ -102,9 +102,16 @@ class Pass {
   void leave() {
     add_update();
     if (!shard_.reads_out()) return;
+    lane_.readout_rows = rows_;
+    lane_.reads_hidden = batch_.reads_hidden;
+    if (batch_.reads_hidden) {
+      backend_.scale(*lane_.update, floats(), 0, 0);
+      backend_.add(*lane_.update, {lane_.hidden.get(), nullptr, shard_.ends.vector(output_norm), spec_.norm_epsilon},
+                   rows_, spec_.width);
+      return;
+    }
     const Projection head[] = {{{&shard_.ends.matrix(spec_.tied_output ? embedding : output)}, lane_.logits.get()}};
     backend_.project(normalized(shard_.ends.vector(output_norm)), head);
-    lane_.logit_rows = rows_;
     backend_.scale(*lane_.logits, static_cast<size_t>(rows_) * shard_.slice.vocabulary.size(), 1 / spec_.logit_divisor,
                    spec_.logit_cap);
   }
@@ -162,7 +169,7 @@ void run(Shard& shard, std::span<Pass> passes) {
 }  // namespace
 
 void forward(Shard& shard, const Batch& batch, Collective& ranks) {
-  for (Lane& lane : shard.lanes) lane.logit_rows = 0;
+  for (Lane& lane : shard.lanes) lane.readout_rows = 0;
   if (shard.lanes.size() == 1 || std::ssize(batch.tokens) < kLeastRowsToHalve) {
     Pass whole(shard, shard.lanes[0], batch, ranks);
     return run(shard, {&whole, 1});

@@ -42,7 +42,8 @@ struct Lane {
   std::unique_ptr<Buffer> update;              // [row][width]: this rank's share of what a sublayer adds
   std::vector<std::unique_ptr<Buffer>> turns;  // for each RoPE: [row][RopeSpec::size]
   std::unique_ptr<Buffer> logits;              // [readout row][this slice's vocabulary]
-  int logit_rows = 0;
+  int readout_rows = 0;
+  bool reads_hidden = false;  // the readout is in `update`
 };
 
 // One slice's weights, cache and working rows on one back end, which must outlive it. The weights come already cut, so
@@ -58,8 +59,10 @@ struct Shard {
   bool embeds() const { return slice.layers.begin == 0; }
   bool reads_out() const { return slice.layers.end == static_cast<int>(spec.layers.size()); }
   // Of the latest batch. The first lane's rows come before the second's.
-  std::span<float> logits(const Lane& lane) const {
-    return backend.read(*lane.logits, static_cast<size_t>(lane.logit_rows) * slice.vocabulary.size());
+  std::span<float> readout(const Lane& lane) const {
+    const size_t rows = lane.readout_rows;
+    return lane.reads_hidden ? backend.read(*lane.update, rows * spec.width)
+                             : backend.read(*lane.logits, rows * slice.vocabulary.size());
   }
 
   Backend& backend;

@@ -53,6 +53,10 @@ ClusterExecutor::ClusterExecutor(ModelFacts model, Wishes wishes)
 
 ClusterExecutor::~ClusterExecutor() { disband(); }
 
+std::vector<DeviceUse> ClusterExecutor::devices() const {
+  return team_ ? device_uses(crew_, *plan_.placement) : std::vector<DeviceUse>();
+}
+
 void ClusterExecutor::disband() {
   team_.reset();
   backend_.reset();

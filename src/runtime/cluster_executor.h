@@ -18,6 +18,8 @@ class ClusterExecutor final : public Executor {
   // Until `load`, this only says how the weights must be prepared.
   const ClusterPlan& plan() const { return plan_; }
   const Crew& crew() const { return crew_; }
+  // Empty while the model is on none.
+  std::vector<DeviceUse> devices() const;
   const Traffic& traffic() const { return traffic_; }
 
   // `weights` has the plan's types, and is kept for when the model has to move. `stamp` changes when they do.

@@ -57,7 +57,8 @@ ClusterPlan make_cluster_plan(const ModelFacts& model, const Wishes& wishes, std
                   plan.bytes.program + plan.bytes.loading,
                   options.sequences,
                   options.scoring,
-                  options.batch.has_value()};
+                  options.batch.has_value(),
+                  options.concurrent};
   };
   const auto placed = [&](const Plan& plan) {
     return place(demand_of(plan), nodes, named_split(options), plan.capacity.context, plan.capacity.batch_rows);
@@ -123,6 +124,16 @@ std::vector<std::string> placement_text(const Crew& crew, const Placement& place
                                 node.facts.bytes_per_second / 1e9, link));
   }
   return lines;
+}
+
+std::vector<DeviceUse> device_uses(const Crew& crew, const Placement& placement) {
+  std::vector<DeviceUse> uses;
+  for (size_t rank = 0; rank < placement.nodes.size(); ++rank) {
+    const auto& [facts, link, weight] = crew.nodes[placement.nodes[rank]];
+    uses.push_back({facts.name, crew.addresses[placement.nodes[rank]], facts.device, share_text(placement, rank),
+                    placement.bytes[rank], facts.memory_budget, facts.bytes_per_second, link.latency});
+  }
+  return uses;
 }
 
 std::string why_it_does_not_fit(const Crew& crew, const ClusterPlan& nearest, const Wishes& wishes) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/cluster_use.h"
 #include "runtime/crew.h"
 #include "runtime/plan.h"
 
@@ -24,6 +25,8 @@ ClusterPlan make_cluster_plan(const ModelFacts& model, const Wishes& wishes, std
 void report_absentees(const Crew& crew, const Wishes& wishes, bool are_needed);
 // The choice, the prediction and each device's share, a line each.
 std::vector<std::string> placement_text(const Crew& crew, const Placement& placement);
+// For each rank.
+std::vector<DeviceUse> device_uses(const Crew& crew, const Placement& placement);
 std::string why_it_does_not_fit(const Crew& crew, const ClusterPlan& nearest, const Wishes& wishes);
 std::string_view name_of(Split split);
 

@@ -13,6 +13,7 @@
 #include "runtime/plan_text.h"
 #include "runtime/planned_weights.h"
 #include "runtime/refusal.h"
+#include "runtime/tenancy.h"
 
 namespace caravan {
 namespace {
@@ -79,6 +80,8 @@ struct LoadedModel::Parts {
   std::optional<std::optional<ChatTemplate>> chat_template;
 
   std::string device;
+  std::string type;
+  DeviceUse alone;
   uint64_t weight_bytes_per_token = 0;
   double load_seconds = 0;
 
@@ -90,7 +93,8 @@ struct LoadedModel::Parts {
   std::optional<Engine> engine;
 };
 
-LoadedModel::LoadedModel(const std::string& name, const LoadOptions& options) : parts_(std::make_unique<Parts>()) {
+LoadedModel::LoadedModel(const std::string& name, const LoadOptions& options, const Tenancy* tenancy)
+    : parts_(std::make_unique<Parts>()) {
   Parts& parts = *parts_;
   const Wishes wishes(options);
   const cpu::Isa isa = cpu::choose_isa();
@@ -117,7 +121,11 @@ LoadedModel::LoadedModel(const std::string& name, const LoadOptions& options) : 
   if (shelf) shelf->drop_stale();
   model.kept = kept_mixes(shelf);
   if (options.uses_cluster()) parts.cluster.emplace(model, wishes);
-  const Plan plan = parts.cluster ? parts.cluster->plan().plan : plan_or_refuse(model, machine, wishes);
+  // Less may be free now, but what other models have taken comes back when they are unloaded.
+  if (tenancy != nullptr)
+    machine.memory_budget = std::min(tenancy->budget_bytes, machine.memory_budget + tenancy->taken_bytes);
+  Plan plan = parts.cluster ? parts.cluster->plan().plan : plan_or_refuse(model, machine, wishes);
+  if (tenancy != nullptr && !parts.cluster) settle_in(model, machine, wishes, *tenancy, plan);
   if (options.needs_text) tokenizer();
   parts.device = device_text(machine, isa.name, plan.threads, !plan.on_disk.empty());
   log_device(parts.device, machine, isa, plan, options);
@@ -137,6 +145,8 @@ LoadedModel::LoadedModel(const std::string& name, const LoadOptions& options) : 
     parts.executor.emplace(*parts.shard);
     parts.engine.emplace(*parts.executor, spec, plan.capacity, guard_cache(spec, plan, free_memory_bytes));
   }
+  parts.type = type_name(plan);
+  parts.alone = {host_name(), "", parts.device, "the whole model", plan.bytes.total(), plan.budget_bytes};
   parts.weight_bytes_per_token = bytes_per_token(spec, plan);
   parts.load_seconds = loading.seconds();
 }
@@ -160,6 +170,14 @@ std::string LoadedModel::device() const {
   if (!use || use->nodes == 1) return parts_->device;
   return fmt::format("{} and {} worker{}, {} split", parts_->device, use->nodes - 1, use->nodes == 2 ? "" : "s",
                      use->split);
+}
+
+std::string LoadedModel::type() const { return parts_->type; }
+
+uint64_t LoadedModel::planned_bytes() const { return devices().at(0).planned_bytes; }
+
+std::vector<DeviceUse> LoadedModel::devices() const {
+  return parts_->cluster ? parts_->cluster->devices() : std::vector{parts_->alone};
 }
 
 std::optional<ClusterUse> LoadedModel::cluster() const {

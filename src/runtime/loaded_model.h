@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "engine/engine.h"
 #include "runtime/cluster_use.h"
@@ -13,6 +14,8 @@
 
 namespace caravan {
 
+struct Tenancy;
+
 // `name` is a GGUF file, a folder or a hub name throughout. These two need and download no weights.
 Tokenizer load_tokenizer(const std::string& name);
 std::optional<ChatTemplate> load_chat_template(const std::string& name, const std::optional<Path>& replacement);
@@ -20,7 +23,7 @@ std::optional<ChatTemplate> load_chat_template(const std::string& name, const st
 // A model that is planned, downloaded if need be, and in memory. Logs the plan and the device line.
 class LoadedModel {
  public:
-  LoadedModel(const std::string& name, const LoadOptions& options);
+  LoadedModel(const std::string& name, const LoadOptions& options, const Tenancy* tenancy = nullptr);
   ~LoadedModel();
 
   Engine& engine();
@@ -28,7 +31,10 @@ class LoadedModel {
   const Tokenizer& tokenizer();
   const std::optional<ChatTemplate>& chat_template();
 
-  std::string device() const;  // "cpu (AMD EPYC, avx512, 2 threads)"
+  std::string device() const;      // "cpu (AMD EPYC, avx512, 2 threads)"
+  std::string type() const;        // "q8_0"
+  uint64_t planned_bytes() const;  // on this machine
+  std::vector<DeviceUse> devices() const;
   uint64_t weight_bytes_per_token() const;
   double load_seconds() const;
   std::optional<ClusterUse> cluster() const;

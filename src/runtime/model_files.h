@@ -12,6 +12,8 @@ class ModelFiles {
 
   // The usual spelling of an alias or a hub name, or the path as it was given.
   const std::string& name() const { return location_.name; }
+  // The same, but a path without its folders and suffix.
+  std::string short_name() const;
   // The folder, or the file of a model that is one file. It may be still to be downloaded.
   Path path() const { return layout_->path(); }
   bool is_gguf() const { return layout_->is_gguf(); }

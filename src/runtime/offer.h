@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "hub/progress.h"
+#include "runtime/catalog.h"
 
 namespace caravan {
 
@@ -49,13 +50,16 @@ class Offer {
   OfferedModel find(std::string_view name) const;
   ModelDetails describe(const OfferedModel& model) const;
   // Downloads an alias or a hub name, and returns its name in the offer. `watch` is called on this thread, and may
-  // throw to stop the download. Throws UnknownModel for any other kind of name.
+  // throw to stop the download. Any other kind of name must be on offer already.
   std::string pull(std::string_view name, const ProgressWatcher& watch) const;
 
   const std::optional<OfferedModel>& first() const { return first_; }
 
  private:
+  bool is_first(const CatalogEntry& entry) const;
+
   std::optional<OfferedModel> first_;
+  Path first_path_;
 };
 
 }  // namespace caravan

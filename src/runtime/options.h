@@ -27,10 +27,13 @@ struct LoadOptions {
   std::string wire = "q8_0";
   MpiJob* mpi = nullptr;  // if set, its other ranks are the workers
 
-  int sequences = 1;        // the plan holds this many full contexts at once
-  bool needs_text = false;  // the tokenizer is read, and can fail, before the weights
-  bool scoring = false;     // the plan holds logits for every row of a batch
-  int expected_tokens = 0;  // with no `context`: the most that a sequence will need, if that is known
+  int sequences = 1;                // the plan holds this many full contexts at once
+  bool needs_text = false;          // the tokenizer is read, and can fail, before the weights
+  bool scoring = false;             // the plan holds logits for every row of a batch
+  int expected_tokens = 0;          // with no `context`: the most that a sequence will need, if that is known
+  int concurrent = 1;               // this many sequences may run together, as far as the pages go
+  bool context_is_a_limit = false;  // a model that was made for less than `context` gets its own
+  uint64_t reserved_bytes = 0;      // of the budget, for the rest of the program
 
   bool uses_cluster() const { return !workers.empty() || mpi != nullptr; }
 };

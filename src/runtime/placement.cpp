@@ -70,7 +70,7 @@ class Placer {
   }
 
   Capacity capacity_of(Split split, int context, int batch) const {
-    Capacity capacity = capacity_for(spec_, demand_.sequences, demand_.scoring, context, batch);
+    Capacity capacity = capacity_for(spec_, demand_.sequences, demand_.concurrent, demand_.scoring, context, batch);
     if (split != Split::none && demand_.scoring)
       capacity.readout_rows = std::min(capacity.readout_rows, kMostScoredRows);
     if (split == Split::tensor) capacity.lanes = 2;

@@ -24,6 +24,7 @@ struct Demand {
   int sequences = 1;
   bool scoring = false;
   bool has_fixed_batch = false;
+  int concurrent = 1;
 };
 
 struct Placement {

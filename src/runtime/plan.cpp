@@ -121,15 +121,15 @@ class Planner {
     for (const TensorSpec& tensor : tensors_)
       plan.bytes.weights += resident_bytes(spec_, tensor, plan.tensors.at(tensor.name).type);
     const uint64_t vocabulary = spec_.vocabulary;
-    plan.bytes.program = kProgramBytes + plan.threads * kThreadBytes +
+    plan.bytes.program = kProgramBytes + options_.reserved_bytes + plan.threads * kThreadBytes +
                          vocabulary * (kTokenizerBytes + (model_.is_gguf ? kGgufKeyBytes : 0));
-    plan.bytes.startup = kProgramBytes + vocabulary * kParsingBytes;
+    plan.bytes.startup = kProgramBytes + options_.reserved_bytes + vocabulary * kParsingBytes;
     return plan;
   }
 
   // Sets what depends on the context and the batch size, and says whether it fits.
   bool size(Plan& plan, int context, int batch) const {
-    plan.capacity = capacity_for(spec_, options_.sequences, options_.scoring, context, batch);
+    plan.capacity = capacity_for(spec_, options_.sequences, options_.concurrent, options_.scoring, context, batch);
     const Slice whole = Slice::whole(spec_);
     plan.bytes.cache = cache_bytes(spec_, whole, plan.kv, plan.capacity.pages);
     plan.bytes.loading = loading_bytes(model_, plan);
@@ -245,6 +245,7 @@ Plan make_plan(const ModelFacts& model, const Machine& machine, const Wishes& wi
 int wanted_context(const ModelSpec& spec, const LoadOptions& options) {
   const int most = spec.trained_context;
   if (options.context.value_or(most) > most) {
+    if (options.context_is_a_limit) return most;
     fail("--context {} is more than the {} tokens that this model was made for. Ask for that many or fewer.",
          *options.context, most);
   }
@@ -252,9 +253,9 @@ int wanted_context(const ModelSpec& spec, const LoadOptions& options) {
                                                               : usual_context(spec));
 }
 
-Capacity capacity_for(const ModelSpec& spec, int sequences, bool scoring, int context, int batch) {
+Capacity capacity_for(const ModelSpec& spec, int sequences, int concurrent, bool scoring, int context, int batch) {
   const int rows = static_cast<int>(std::min<int64_t>(batch, int64_t{context} * sequences));
-  Capacity capacity{context, rows, scoring ? rows : std::min(rows, sequences), {}};
+  Capacity capacity{context, rows, scoring ? rows : std::min(rows, std::max(sequences, concurrent)), {}};
   for (const int window : cache_windows(spec)) {
     const int64_t reach = window == 0 ? context : std::min<int64_t>(context, int64_t{window} + rows + kPageTokens);
     const int64_t pages = int64_t{pages_for(static_cast<int>(reach))} * sequences;

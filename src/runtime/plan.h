@@ -94,6 +94,6 @@ Plan make_plan(const ModelFacts& model, const Machine& machine, const Wishes& wi
 
 // The context that memory permitting would be used. Throws if it is more than the model was made for.
 int wanted_context(const ModelSpec& spec, const LoadOptions& options);
-Capacity capacity_for(const ModelSpec& spec, int sequences, bool scoring, int context, int batch);
+Capacity capacity_for(const ModelSpec& spec, int sequences, int concurrent, bool scoring, int context, int batch);
 
 }  // namespace caravan

@@ -78,7 +78,7 @@ class Cluster final : public Executor {
     for (size_t row = 0; row < rows; ++row) {
       for (const auto& shard : stages_.back()) {
         const size_t width = shard->slice.vocabulary.size();
-        std::ranges::copy(shard->logits(shard->lanes[0]).subspan(row * width, width), std::back_inserter(logits_));
+        std::ranges::copy(shard->readout(shard->lanes[0]).subspan(row * width, width), std::back_inserter(logits_));
       }
     }
     latest_logits = logits_;

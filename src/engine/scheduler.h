@@ -1,0 +1,61 @@
+#pragma once
+
+#include <list>
+#include <string>
+#include <vector>
+
+#include "engine/kv_store.h"
+#include "engine/sequence.h"
+
+namespace caravan {
+
+using Sequences = std::list<Sequence>;
+
+struct Schedule {
+  Batch batch;
+  std::vector<Sequence*> sequences;  // for each of the batch's
+  std::vector<Failure> failures;     // these have left
+  int preemptions = 0;
+};
+
+// Decides which rows go into each batch, and finds them pages. Writing sequences get their rows first. The oldest
+// prompt gets at least half of the rest, and shorter ones may pass it with the other half. When pages run out, the
+// youngest sequences lose theirs, and replay their tokens once there is room, with the same result.
+class Scheduler {
+ public:
+  Scheduler(std::vector<int> windows, const Capacity& given, GrowthCheck may_grow);
+
+  // `depth` batches may be in flight. Empty if every sequence waits for one of them.
+  Schedule schedule(int depth, int most_prompt_rows);
+  // What it computed stays cached.
+  void retire(Sequences::iterator sequence);
+  // Every page is lost.
+  void start_over(const Capacity& given);
+  PageCounts pages() const;
+
+  Capacity capacity;
+  KvStore store;
+  Sequences running;  // oldest first
+
+ private:
+  struct Share {
+    Sequences::iterator sequence;
+    int rows = 0;
+    int computed = 0;  // when the rows were allotted
+  };
+
+  std::vector<Share> ready_sequences();
+  bool take_prefix(Sequence& sequence, std::span<const History* const> older);
+  void allot(std::vector<Share>& shares, int depth, int most_prompt_rows) const;
+  void preempt(Sequence& sequence, Schedule& schedule);
+  Room make_room(const Share& share, Schedule& schedule);
+
+  const std::vector<int> windows_;
+  const GrowthCheck may_grow_;
+  bool read_hidden_ = false;  // in the latest batch
+};
+
+void add_rows(Batch& batch, const History& history, int rows, int readout_rows, int candidates = 0);
+std::string out_of_memory(const History& history);
+
+}  // namespace caravan

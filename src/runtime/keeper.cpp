@@ -1,0 +1,162 @@
+#include "runtime/keeper.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/log.h"
+#include "runtime/runner.h"
+#include "runtime/tenancy.h"
+
+namespace caravan {
+namespace {
+
+using Lock = std::unique_lock<std::mutex>;
+using Stage = Resident::Stage;
+
+constexpr double kLongestSleep = 3600;
+constexpr uint64_t kWholeBudget = UINT64_MAX / 2;
+
+bool is_first(const HostState& host, const OfferedModel& model) {
+  return host.offer.first() && host.offer.first()->name == model.name;
+}
+
+void unload(HostState& host, Lock& lock, std::shared_ptr<Resident> model, std::string_view why) {
+  model->stage = Stage::gone;
+  host.residents.remove(model);
+  ++host.totals.unloads;
+  std::shared_ptr<Runner> runner = std::move(model->runner);
+  lock.unlock();
+  log_info("Unloading {} {}.", model->offered.name, why);
+  runner.reset();
+  model.reset();
+  release_freed_memory();
+  lock.lock();
+}
+
+// Idle models go first, and of those the one that has been idle for longest.
+std::shared_ptr<Resident> least_needed(const HostState& host) {
+  const auto rank = [](const Resident& model) {
+    return std::tuple(model.orders.empty(), model.is_leaving, model.idle.seconds());
+  };
+  std::shared_ptr<Resident> least;
+  for (const auto& model : host.residents) {
+    if (model->stage == Stage::ready && (!least || rank(*model) > rank(*least))) least = model;
+  }
+  return least;
+}
+
+// A busy model takes no new orders meanwhile, so nobody waits for good. Returns the bytes that are left over.
+uint64_t make_room(HostState& host, const Resident& newcomer, uint64_t bytes) {
+  Lock lock(host.mutex);
+  const uint64_t budget = host.machine.budget_bytes;
+  while (claimed_bytes(host) + bytes > budget) {
+    const std::shared_ptr<Resident> model = least_needed(host);
+    if (!model) break;
+    if (host.is_stopping) fail("the server is stopping");
+    if (model->orders.empty()) {
+      unload(host, lock, model, fmt::format("to make room for {}", newcomer.offered.name));
+    } else {
+      model->is_leaving = true;
+      host.models_changed.wait(lock);
+    }
+  }
+  return budget - std::min(budget, claimed_bytes(host) + bytes);
+}
+
+void load(HostState& host, Resident& model) {
+  LoadOptions options = host.options.load;
+  options.needs_text = true;
+  options.concurrent = host.options.parallel;
+  options.reserved_bytes = host.options.reserved_bytes;
+  if (host.offer.first() && !is_first(host, model.offered)) options.chat_template.reset();
+  options.context_is_a_limit = !is_first(host, model.offered);
+  // A worker serves one model at a time.
+  if (options.uses_cluster()) make_room(host, model, kWholeBudget);
+  Lock lock(host.mutex);
+  const Tenancy tenancy{host.machine.budget_bytes, claimed_bytes(host),
+                        [&](uint64_t bytes) { return make_room(host, model, bytes - options.reserved_bytes); }};
+  lock.unlock();
+  auto loaded = std::make_unique<LoadedModel>(model.offered.source, options, &tenancy);
+  Preparer preparer(loaded->tokenizer(), loaded->chat_template());
+  const uint64_t bytes = loaded->planned_bytes() - options.reserved_bytes;
+  auto runner = std::make_shared<Runner>(std::move(loaded));
+
+  lock.lock();
+  model.bytes = bytes;
+  model.preparer.emplace(std::move(preparer));
+  model.status = runner->status();
+  model.runner = std::move(runner);
+  model.stage = Stage::ready;
+  model.idle = {};
+  ++host.totals.loads;
+}
+
+void load_or_give_up(HostState& host, Lock& lock, const std::shared_ptr<Resident>& model) {
+  std::string failure = "nobody waits for it";
+  if (!model->orders.empty()) {
+    model->stage = Stage::loading;
+    lock.unlock();
+    log_info("Loading {}.", model->offered.name);
+    try {
+      load(host, *model);
+    } catch (const std::exception& error) {
+      failure = fmt::format("{} cannot be loaded: {}", model->offered.name, error.what());
+      log_info("{}", failure);
+      release_freed_memory();
+    }
+    lock.lock();
+  }
+  if (model->stage != Stage::ready) {
+    model->stage = Stage::gone;
+    model->failure = failure;
+    host.residents.remove(model);
+  }
+  host.models_changed.notify_all();
+}
+
+double seconds_left(const HostState& host, const Resident& model) {
+  // An MPI job has one session.
+  if (model.stage != Stage::ready || !model.orders.empty() || host.options.load.mpi != nullptr) return kLongestSleep;
+  if (model.is_leaving) return 0;
+  return model.keep_seconds < 0 ? kLongestSleep : std::min(kLongestSleep, model.keep_seconds - model.idle.seconds());
+}
+
+}  // namespace
+
+uint64_t claimed_bytes(const HostState& host) {
+  uint64_t bytes = host.options.reserved_bytes;
+  for (const auto& model : host.residents) bytes += model->bytes;
+  return bytes;
+}
+
+std::shared_ptr<Resident> queue_for_loading(HostState& host, const OfferedModel& model) {
+  if (host.options.load.mpi != nullptr && !is_first(host, model)) {
+    throw UnknownModel("Under MPI, the server runs only the model that it was started with.");
+  }
+  const auto& resident = host.residents.emplace_back(std::make_shared<Resident>());
+  resident->offered = model;
+  resident->keep_seconds = is_first(host, model) ? -1 : host.options.idle_seconds;
+  host.models_changed.notify_all();
+  return resident;
+}
+
+void load_first_model(HostState& host) { load(host, *queue_for_loading(host, *host.offer.first())); }
+
+void keep_models(HostState& host) {
+  Lock lock(host.mutex);
+  const auto left = [&](const auto& model) { return seconds_left(host, *model); };
+  while (!host.is_stopping) {
+    const auto soonest = std::ranges::min_element(host.residents, {}, left);
+    const double seconds = soonest == host.residents.end() ? kLongestSleep : left(*soonest);
+    const auto queued = std::ranges::find(host.residents, Stage::queued, &Resident::stage);
+    if (seconds <= 0) {
+      unload(host, lock, *soonest, "now that it is idle");
+    } else if (queued != host.residents.end()) {
+      load_or_give_up(host, lock, std::shared_ptr(*queued));
+    } else {
+      host.models_changed.wait_for(lock, std::chrono::duration<double>(seconds));
+    }
+  }
+}
+
+}  // namespace caravan
