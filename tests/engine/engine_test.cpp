@@ -1,141 +1,11 @@
-#include "engine/engine.h"
+#include <cmath>
+#include <numeric>
 
-#include <gmock/gmock.h>
-
-#include <deque>
-#include <map>
-
-#include "base/error.h"
-#include "compute/cache_shape.h"
-#include "model/executor.h"
-#include "support/tiny_model.h"
+#include "engine/hash_model.h"
+#include "engine/pacer.h"
 
 namespace caravan::testing {
 namespace {
-
-constexpr int kVocabulary = 101;
-
-// A model whose next token is a hash of all that each cache group can see.
-template <class TokenAt>
-Token next_token(const std::vector<int>& windows, int position, TokenAt token_at) {
-  uint64_t hash = 0;
-  for (size_t group = 0; group < windows.size(); ++group) {
-    for (int seen = windows[group] == 0 ? 0 : std::max(0, position + 1 - windows[group]); seen <= position; ++seen) {
-      hash = hash * 1000003 + token_at(group, seen);
-    }
-  }
-  return static_cast<Token>((hash >> 8) % kVocabulary);
-}
-
-// Keeps tokens where a model would keep keys and values, so any mistake with pages changes the text.
-class HashExecutor final : public Executor {
- public:
-  HashExecutor(std::vector<int> windows, Capacity capacity)
-      : windows_(std::move(windows)), capacity_(std::move(capacity)) {
-    for (const int pages : capacity_.pages) slots_.emplace_back(pages, std::vector<Token>(kPageTokens, -1));
-  }
-
-  void submit(const Batch& batch) override {
-    if (broken) fail("The device is gone.");
-    move_if_asked();
-    EXPECT_LT(in_flight_.size(), stages);
-    EXPECT_LE(batch.tokens.size(), capacity_.batch_rows);
-    EXPECT_LE(batch.readout_rows(), capacity_.readout_rows);
-    computed_rows += batch.tokens.size();
-    for (const PageCopy& copy : batch.copies) slots_[copy.group].at(copy.to) = slots_[copy.group].at(copy.from);
-    auto token = batch.tokens.begin();
-    for (const BatchSequence& sequence : batch.sequences) {
-      for (int row = 0; row < sequence.rows; ++row, ++token) {
-        for (size_t group = 0; group < windows_.size(); ++group)
-          slot(sequence, group, sequence.first_position + row) = *token;
-      }
-    }
-    logits_.clear();
-    for (const BatchSequence& sequence : batch.sequences) {
-      for (int row = sequence.rows - sequence.readout_rows; row < sequence.rows; ++row) {
-        const Token best = next_token(windows_, sequence.first_position + row,
-                                      [&](size_t group, int position) { return slot(sequence, group, position); });
-        logits_.resize(logits_.size() + kVocabulary);
-        logits_[logits_.size() - kVocabulary + best] = 1;
-      }
-    }
-    in_flight_.push_back(logits_);
-    most_in_flight = std::max(most_in_flight, in_flight_.size());
-  }
-  std::span<float> next() override {
-    move_if_asked();
-    logits_ = in_flight_.at(0);
-    in_flight_.pop_front();
-    return logits_;
-  }
-  int depth() const override { return stages; }
-
-  int stages = 1;
-  size_t most_in_flight = 0;
-  std::optional<Capacity> moves_to;
-  size_t computed_rows = 0;
-  bool broken = false;
-
- private:
-  void move_if_asked() {
-    if (!moves_to) return;
-    capacity_ = *std::exchange(moves_to, std::nullopt);
-    in_flight_.clear();
-    for (auto& group : slots_) std::ranges::fill(group, std::vector<Token>(kPageTokens, -1));
-    throw Moved(capacity_);
-  }
-
-  Token& slot(const BatchSequence& sequence, size_t group, int position) {
-    return slots_[group].at(sequence.pages[group].at(position / kPageTokens))[position % kPageTokens];
-  }
-
-  std::vector<int> windows_;
-  Capacity capacity_;
-  std::vector<std::vector<std::vector<Token>>> slots_;  // [group][page][token]
-  std::vector<float> logits_;
-  std::deque<std::vector<float>> in_flight_;
-};
-
-struct Bench {
-  Bench(const std::vector<int>& group_windows, const Capacity& capacity)
-      : windows(group_windows),
-        executor(windows, capacity),
-        engine(executor, tiny_spec(windows), capacity,
-               [this](std::span<const int> written, std::span<const int> wanted) {
-                 growths.emplace_back(written[0], wanted[0]);
-                 return !memory_is_taken;
-               }) {}
-
-  SequenceId start(const std::vector<Token>& prompt, std::optional<int> most, std::vector<Token> ends = {}) {
-    const SequenceId id = engine.start({prompt, {.temperature = 0}, most, std::move(ends)});
-    texts[id] = prompt;
-    return id;
-  }
-  // Checks every token against the model run with no cache.
-  void step() {
-    for (const Sampled& sampled : engine.step()) {
-      std::vector<Token>& text = texts.at(sampled.sequence);
-      ASSERT_EQ(sampled.token, next_token(windows, static_cast<int>(text.size()) - 1,
-                                          [&](size_t /*group*/, int position) { return text[position]; }));
-      text.push_back(sampled.token);
-      latest[sampled.sequence] = sampled;
-    }
-  }
-  void finish() {
-    for (int steps = 0; !engine.idle(); ++steps) {
-      ASSERT_LT(steps, 100000);
-      step();
-    }
-  }
-
-  std::vector<int> windows;
-  HashExecutor executor;
-  Engine engine;
-  std::map<SequenceId, std::vector<Token>> texts;
-  std::map<SequenceId, Sampled> latest;
-  bool memory_is_taken = false;
-  std::vector<std::pair<int, int>> growths;
-};
 
 TEST(Engine, AnyMixOfForksStopsStagesMovesAndScarcePagesGivesEachSequenceItsOwnText) {
   for (unsigned seed = 0; seed < 150; ++seed) {
@@ -164,6 +34,7 @@ TEST(Engine, AnyMixOfForksStopsStagesMovesAndScarcePagesGivesEachSequenceItsOwnT
         lengths[bench.start(prompt, most)] = prompt.size() + most;
       }
       if (seed % 2 == 0 && random() % 15 == 0) bench.executor.moves_to = capacity;
+      if (seed % 5 < 2) bench.engine.limit_prompt_rows(up_to(40));
       bench.memory_is_taken = seed % 3 == 0 && random() % 3 == 0;
       bench.step();
       for (const Failure& failure : bench.engine.take_failures()) {
@@ -174,6 +45,7 @@ TEST(Engine, AnyMixOfForksStopsStagesMovesAndScarcePagesGivesEachSequenceItsOwnT
     bench.memory_is_taken = false;
     bench.finish();
     for (const auto& [id, length] : lengths) ASSERT_EQ(bench.texts[id].size(), length);
+    ASSERT_EQ(bench.engine.pages().held, 0);
   }
 }
 
@@ -282,6 +154,108 @@ TEST_F(OneEngine, WhenMemoryIsTakenTheSequenceThatNeedsMoreFailsAlone) {
   const SequenceId later = bench.start(prompt, 10);
   bench.finish();
   EXPECT_EQ(bench.texts[later].size(), 160);
+}
+
+TEST_F(OneEngine, AWriterGetsATokenInEveryStepAndAShortPromptPassesALongOne) {
+  bench.engine.limit_prompt_rows(8);
+  const SequenceId longer = bench.start(prompt, 1);
+  const SequenceId shorter = bench.start(random_tokens(random, 12, kVocabulary), 100);
+  for (int step = 0; step < 13; ++step) bench.step();
+  EXPECT_EQ(bench.texts[shorter].size(), 12 + 11);
+  EXPECT_EQ(bench.engine.work().prompt_rows, 13 * 8);
+  EXPECT_FALSE(bench.latest.contains(longer));
+  EXPECT_TRUE(bench.engine.is_writing());
+}
+
+TEST_F(OneEngine, AStoppedPromptGoesOnFromWhereItWas) {
+  const SequenceId first = bench.start(prompt, 1);
+  bench.step();
+  EXPECT_EQ(bench.engine.pages().held, 1);
+  bench.engine.stop(first);
+  EXPECT_EQ(bench.engine.pages().held, 0);
+  EXPECT_EQ(bench.engine.pages().cached, 1);
+  bench.start(prompt, 1);
+  bench.finish();
+  EXPECT_EQ(bench.executor.computed_rows, prompt.size());
+}
+
+TEST(Engine, APreemptedSequenceWaitsForRoomAndReplaysOnce) {
+  std::mt19937 random(1);
+  Bench bench({0}, {256, 64, 4, {4}});
+  bench.start(random_tokens(random, 60, kVocabulary), 190);
+  bench.start(random_tokens(random, 60, kVocabulary), 190);
+  bench.finish();
+  EXPECT_EQ(bench.engine.work().preemptions, 1);
+  EXPECT_LE(bench.executor.computed_rows, 2 * 250 + 128);
+}
+
+TEST(Engine, EmbeddingsAndPromptScoresCountEachRowOnceAmongOtherWork) {
+  for (unsigned seed = 0; seed < 60; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    const auto up_to = [&](size_t most) { return 1 + static_cast<int>(random() % most); };
+    const Capacity capacity{256, up_to(70), up_to(5), {3 + up_to(4)}};
+    Bench bench({0}, capacity);
+    bench.executor.stages = up_to(3);
+    const std::vector<Token> prompt = random_tokens(random, up_to(150), kVocabulary);
+    bench.start(prompt, 100);
+    const SequenceId embedded = bench.start({.prompt = prompt, .embeds = true});
+    const SequenceId scored = bench.start(
+        {.prompt = prompt, .sampling = {.temperature = 0}, .max_tokens = 1, .alternatives = 1, .scores_prompt = true});
+    for (int steps = up_to(20); steps > 0; --steps) bench.step();
+    bench.executor.moves_to = capacity;
+    bench.finish();
+
+    const std::vector<float>& embedding = bench.latest[embedded].embedding;
+    const std::vector<TokenScore>& scores = bench.latest[scored].prompt_scores;
+    ASSERT_EQ(scores.size(), prompt.size() - 1);
+    std::vector<double> counts(tiny_spec({0}).width);
+    for (size_t position = 0; position < prompt.size(); ++position) {
+      const Token best = bench.after(prompt, position);
+      ++counts[best % counts.size()];
+      if (position == scores.size()) break;
+      ASSERT_EQ(scores[position].alternatives.at(0).token, best);
+      ASSERT_NEAR(scores[position].logprob, (prompt[position + 1] == best) - std::log(kVocabulary - 1 + M_E), 1e-5);
+    }
+    const double length = std::sqrt(std::inner_product(counts.begin(), counts.end(), counts.begin(), 0.0));
+    for (size_t index = 0; index < counts.size(); ++index)
+      ASSERT_NEAR(embedding.at(index), counts[index] / length, 1e-6);
+  }
+}
+
+TEST_F(OneEngine, AConstraintDecidesTokensAndFailsAlone) {
+  struct Counting final : Constraint {
+    void mask(std::span<float> logits) override {
+      if (next == 3) fail("too many");
+      std::ranges::fill(logits, kForbidden);
+      logits[next] = 0;
+    }
+    void accept(Token token) override { next = token + 1; }
+    Token next = 0;
+  };
+  const SequenceId counting = bench.engine.start({.prompt = {7}, .constraint = std::make_shared<Counting>()});
+  const SequenceId other = bench.engine.start({.prompt = {8}, .max_tokens = 6});
+  std::map<SequenceId, std::vector<Token>> texts;
+  for (int step = 0; step < 6; ++step) {
+    for (const Sampled& sampled : bench.engine.step()) texts[sampled.sequence].push_back(sampled.token);
+  }
+  EXPECT_THAT(texts[counting], ::testing::ElementsAre(0, 1, 2));
+  EXPECT_EQ(texts[other].size(), 6);
+  EXPECT_THAT(bench.engine.take_failures(), ::testing::ElementsAre(::testing::Field(&Failure::message, "too many")));
+}
+
+TEST(Pacer, StepsSettleUnderTheirTimeAndSlowModelsStillRead) {
+  for (const auto& [step, row] : {std::pair(0.03, 0.005), std::pair(0.005, 0.0003), std::pair(0.4, 0.03)}) {
+    Pacer pacer;
+    pacer.observe(true, 0, step);
+    double seconds = 0;
+    for (int round = 0; round < 40; ++round) {
+      const int rows = pacer.prompt_rows(true);
+      pacer.observe(true, rows, seconds = step + rows * row);
+    }
+    EXPECT_GT(seconds, 1.25 * step);
+    EXPECT_THAT(seconds, ::testing::AllOf(::testing::Gt(0.1), ::testing::Le(std::max(0.15, 1.6 * step))));
+  }
 }
 
 TEST_F(OneEngine, RefusesBadPrompts) {
