@@ -53,6 +53,7 @@ step "ARM kernels, emulated"
 scripts/test_arm.sh
 
 step "Acceptance tests, and lint"
+! apt-cache show clang-tidy-22 >/dev/null 2>&1 || install_packages quick_lint
 prepare_python
 prepare_llama_cpp
 [[ ! -x $LLAMA_CPP/bin/llama-perplexity ]] || export LLAMA_CPP_BIN=${LLAMA_CPP_BIN:-$LLAMA_CPP/bin}

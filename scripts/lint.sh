@@ -6,6 +6,8 @@ shopt -s nullglob
 
 build=$1 python=$2/bin/python jobs=$3
 failed=()
+# This version skips the system headers, and takes under half the time.
+clang_tidy=$(command -v clang-tidy-22 || echo clang-tidy)
 
 run_clang_format() {
   find src tests bench* \( -name '*.cpp' -o -name '*.h' \) -print0 | xargs -0 clang-format --dry-run --Werror
@@ -19,10 +21,12 @@ run_mypy() {
 }
 
 # tidy BUILD_FOLDER, with the files on standard input.
-# The commands are written for GCC, which has warnings and optimisations that clang does not know.
+# The commands are written for GCC, which has warnings and optimisations that clang does not know. GCC itself checks for
+# deprecated calls, and clang would report those inside GCC's library.
 tidy() {
-  xargs -0 -n 1 -P "$jobs" clang-tidy -p "$1" --quiet --extra-arg=-Wno-unknown-warning-option \
-    --extra-arg=-Wno-ignored-optimization-argument 2>&1 | sed -E '/^[0-9]+ warnings? generated\.$/d'
+  xargs -0 -n 1 -P "$jobs" "$clang_tidy" -p "$1" --quiet --extra-arg=-Wno-unknown-warning-option \
+    --extra-arg=-Wno-ignored-optimization-argument --extra-arg=-Wno-deprecated-declarations 2>&1 |
+    sed -E '/^[0-9]+ warnings? generated\.$/d'
 }
 
 run_clang_tidy() {

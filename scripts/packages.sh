@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced: installs the system packages of a group, which is "build", "test" or "emulation".
+# Sourced: installs the system packages of a group, which is "build", "test", "quick_lint" or "emulation".
 
 # Group, apt name, Homebrew name; "-" where the system already has it or there is none.
 PACKAGES="
@@ -31,6 +31,7 @@ test  chromium             -
 test  iproute2             -
 test  nftables             -
 test  tcpdump              -
+quick_lint clang-tidy-22 -
 emulation qemu-user             -
 emulation g++-aarch64-linux-gnu -
 emulation googletest            -
