@@ -1,0 +1,24 @@
+import { startChatList } from "./chat_list.js";
+import { startChats } from "./chats.js";
+import { focusComposer, startComposer } from "./composer.js";
+import { startDevicesPanel } from "./devices_panel.js";
+import { startModelDialog } from "./model_dialog.js";
+import { refreshModels } from "./models.js";
+import { startPanels } from "./panels.js";
+import { startPreferences } from "./preferences.js";
+import { redraw } from "./redraw.js";
+import { startSettingsPanel } from "./settings_panel.js";
+import { startTranscript } from "./transcript.js";
+
+startPreferences();
+startChats();
+startPanels();
+startChatList();
+startModelDialog();
+startSettingsPanel();
+startDevicesPanel();
+startComposer();
+startTranscript();
+redraw();
+focusComposer();
+refreshModels();
