@@ -150,6 +150,10 @@ LinuxLimits read_linux_limits(const Path& root) {
   return limits;
 }
 
+std::optional<uint64_t> read_linux_resident_bytes(const Path& root) {
+  return kibibytes_in(root / "proc/self/status", "VmRSS:");
+}
+
 std::optional<uint64_t> read_linux_peak_bytes(const Path& root) {
   return kibibytes_in(root / "proc/self/status", "VmHWM:");
 }

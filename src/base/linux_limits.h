@@ -18,6 +18,7 @@ struct LinuxLimits {
 
 // `root` holds proc/ and sys/.
 LinuxLimits read_linux_limits(const Path& root);
+std::optional<uint64_t> read_linux_resident_bytes(const Path& root);
 std::optional<uint64_t> read_linux_peak_bytes(const Path& root);
 
 }  // namespace caravan

@@ -146,6 +146,17 @@ void release_freed_memory() {
 #endif
 }
 
+uint64_t resident_bytes() {
+#ifdef __APPLE__
+  mach_task_basic_info_data_t task{};
+  mach_msg_type_number_t count = MACH_TASK_BASIC_INFO_COUNT;
+  task_info(mach_task_self(), MACH_TASK_BASIC_INFO, reinterpret_cast<task_info_t>(&task), &count);
+  return task.resident_size;
+#else
+  return read_linux_resident_bytes("/").value_or(0);
+#endif
+}
+
 uint64_t peak_resident_bytes() {
   // On Linux, getrusage also counts the program that started this one.
   if (const auto peak = read_linux_peak_bytes("/")) return *peak;

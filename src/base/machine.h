@@ -40,6 +40,7 @@ uint64_t free_memory_bytes();
 // All of the last level's caches together, or 0 if that is unknown.
 uint64_t last_level_cache_bytes();
 
+uint64_t resident_bytes();
 uint64_t peak_resident_bytes();
 // Gives the system back what the allocator holds but no longer uses.
 void release_freed_memory();

@@ -20,13 +20,6 @@ namespace {
 
 constexpr size_t kLargestDatagram = 1024;
 
-std::string numeric_host(const sockaddr* address) {
-  char text[NI_MAXHOST] = {};
-  const socklen_t size = address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
-  ::getnameinfo(address, size, text, sizeof text, nullptr, 0, NI_NUMERICHOST);
-  return text;
-}
-
 sockaddr_in ipv4(const Address& address) {
   sockaddr_in result{};
   result.sin_family = AF_INET;
@@ -55,17 +48,36 @@ std::string Address::text() const {
   return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port) : fmt::format("[{}]:{}", host, port);
 }
 
-Address Address::resolved() const {
+Address Address::resolved() const { return {numeric_hosts(host).front(), port}; }
+
+std::string numeric_host(const sockaddr* address) {
+  char text[NI_MAXHOST] = {};
+  const socklen_t size = address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+  ::getnameinfo(address, size, text, sizeof text, nullptr, 0, NI_NUMERICHOST);
+  return text;
+}
+
+std::vector<std::string> numeric_hosts(const std::string& name) {
   addrinfo wanted{};
   wanted.ai_socktype = SOCK_STREAM;
   addrinfo* found = nullptr;
-  if (const int error = ::getaddrinfo(host.c_str(), nullptr, &wanted, &found); error != 0) {
-    fail("the name {} is unknown on this network ({})", printable(host), ::gai_strerror(error));
+  if (const int error = ::getaddrinfo(name.c_str(), nullptr, &wanted, &found); error != 0) {
+    fail("the name {} is unknown on this network ({})", printable(name), ::gai_strerror(error));
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, ::freeaddrinfo);
-  const addrinfo* chosen = found;
-  while (chosen != nullptr && chosen->ai_family != AF_INET) chosen = chosen->ai_next;
-  return {numeric_host((chosen == nullptr ? found : chosen)->ai_addr), port};
+  std::vector<std::string> hosts;
+  for (const int family : {AF_INET, AF_INET6}) {
+    for (const addrinfo* each = found; each != nullptr; each = each->ai_next) {
+      const std::string host = numeric_host(each->ai_addr);
+      if (each->ai_family == family && std::ranges::count(hosts, host) == 0) hosts.push_back(host);
+    }
+  }
+  return hosts;
+}
+
+bool is_numeric_host(const std::string& host) {
+  in6_addr number{};
+  return ::inet_pton(AF_INET, host.c_str(), &number) == 1 || ::inet_pton(AF_INET6, host.c_str(), &number) == 1;
 }
 
 std::string host_name() {

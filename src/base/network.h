@@ -9,6 +9,8 @@
 
 #include "base/descriptor.h"
 
+struct sockaddr;
+
 namespace caravan {
 
 struct Address {
@@ -24,6 +26,11 @@ struct Address {
 
   bool operator==(const Address&) const = default;
 };
+
+std::string numeric_host(const sockaddr* address);
+// Every address of `name`, IPv4 first. Throws if the name is unknown.
+std::vector<std::string> numeric_hosts(const std::string& name);
+bool is_numeric_host(const std::string& host);
 
 std::string host_name();
 // One for each network that this machine is on, and one for the machine itself.

@@ -10,7 +10,7 @@
 namespace caravan {
 
 struct HttpRequest {
-  std::string method;
+  std::string method;                                        // HEAD is given as GET, and its answer loses the body
   std::string path;                                          // percent-decoded, without the query
   std::vector<std::pair<std::string, std::string>> headers;  // names in lower case
   std::string body;
@@ -32,7 +32,7 @@ class HttpResponse {
  public:
   virtual ~HttpResponse() = default;
 
-  // Before `send` or `begin_stream`. Bytes that a header cannot hold are escaped.
+  // Before `send` or `begin_stream`. Replaces one of that name. Bytes that a header cannot hold are escaped.
   virtual void add_header(std::string_view name, std::string_view value) = 0;
   virtual void send(int status, std::string_view content_type, std::string_view body) = 0;
   virtual void begin_stream(std::string_view content_type) = 0;

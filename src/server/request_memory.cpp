@@ -1,0 +1,38 @@
+#include "server/request_memory.h"
+
+namespace caravan {
+namespace {
+
+// The body, its parsed strings, the template's copy, the prompt and its ids.
+constexpr uint64_t kCostOfByte = 8;
+// A key or value of two bytes is still a node in each of several trees.
+constexpr uint64_t kCostOfValue = 192;
+
+}  // namespace
+
+void BodyCharge::count(std::string_view bytes) {
+  estimate_ += bytes.size() * kCostOfByte;
+  for (const char byte : bytes) {
+    if (is_escaped_) {
+      is_escaped_ = false;
+    } else if (byte == '"') {
+      in_string_ = !in_string_;
+    } else if (in_string_) {
+      is_escaped_ = byte == '\\';
+    } else if (byte == ',' || byte == ':' || byte == '[' || byte == '{') {
+      estimate_ += kCostOfValue;
+    }
+  }
+}
+
+bool BodyCharge::take() {
+  uint64_t total = memory_.held_;
+  uint64_t share = 0;
+  do {
+    share = total - held_ + estimate_ <= memory_.limit_ ? estimate_ : 0;
+  } while (!memory_.held_.compare_exchange_weak(total, total - held_ + share));
+  held_ = share;
+  return share == estimate_;
+}
+
+}  // namespace caravan
