@@ -2,7 +2,7 @@
 
 import { openChat } from "./chats.js";
 import { byId, icon, patch } from "./dom.js";
-import { modelOf } from "./models.js";
+import { modelOf, server } from "./models.js";
 import { addView } from "./redraw.js";
 import { send } from "./replies.js";
 
@@ -22,6 +22,7 @@ function draw() {
     fitField();
   }
   shown = chat;
+  field.placeholder = server.status && modelOf(chat) === undefined ? "Choose a model first" : "Write a message";
   action.title = chat.run ? "Stop (Esc)" : "Send";
   action.setAttribute("aria-label", chat.run ? "Stop" : "Send");
   action.setAttribute("aria-disabled", !chat.run && !canSend(chat));

@@ -12,12 +12,8 @@ function modelView(model) {
   const title = h("h3", { class: "name" }, model.name);
   if (model.is_loading) return h("section", {}, title, h("p", { class: "hint" }, "Loading…"));
   const { pages, seconds_until_unloaded: left } = model;
-  const facts = joined(
-    model.type,
-    `context ${count(model.context)}`,
-    model.split !== "none" && `${model.split} split`,
-    model.running === 0 && Number.isFinite(left) && `unloads in ${duration(Math.max(1, left))}`,
-  );
+  const facts = joined(model.type, `context ${count(model.context)}`, model.split !== "none" && `${model.split} split`);
+  const leaves = model.running === 0 && Number.isFinite(left) && `Unloads if unused for ${duration(Math.max(1, left))} more.`;
   const step = model.compute_seconds + model.transfer_seconds;
   return h(
     "section",
@@ -34,6 +30,7 @@ function modelView(model) {
       [pages.held, `In use ${count(pages.held)}`],
       [pages.cached, `Kept for reuse ${count(pages.cached)}`],
     ]),
+    leaves && h("p", { class: "hint" }, leaves),
   );
 }
 

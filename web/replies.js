@@ -11,6 +11,9 @@ const SAVE_MS = 2000;
 const BUSY_TRIES = 3;
 const TIMINGS = ["cache_n", "prompt_n", "prompt_ms", "predicted_n", "predicted_per_second"];
 
+// The replies since the page was loaded. What an older one left out may fit now, in a larger context.
+const recent = new WeakSet();
+
 export function send(chat, text) {
   chat.record.title ||= titleFrom(text);
   replyAfter(chat, [...chat.record.messages, { role: "user", content: text }]);
@@ -43,9 +46,10 @@ function titleFrom(text) {
 async function replyAfter(chat, messages, skipped = null) {
   const model = modelOf(chat);
   const previous = messages.findLast((message) => message.role === "assistant" && !message.error);
-  skipped ??= (previous?.model === model && previous.skipped) || 0;
+  skipped ??= (recent.has(previous) && previous.model === model && previous.skipped) || 0;
   // It is stored as stopped, which is true if the tab is closed before it ends.
-  const reply = { role: "assistant", content: "", model, finish: "stopped" };
+  const reply = { role: "assistant", content: "", model, finish: "stopped", ...(skipped > 0 && { skipped }) };
+  recent.add(reply);
   const controller = new AbortController();
   chat.run = { reply, isServerBusy: false, stop: () => controller.abort() };
   Object.assign(chat.record, { model, updated: Date.now(), messages: [...messages, reply] });
