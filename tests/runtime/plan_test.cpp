@@ -10,6 +10,7 @@
 #include "runtime/cache_guard.h"
 #include "runtime/plan_text.h"
 #include "runtime/refusal.h"
+#include "runtime/tenancy.h"
 
 namespace caravan {
 namespace {
@@ -54,6 +55,36 @@ Plan plan(const ModelFacts& model, uint64_t memory, const LoadOptions& options =
 
 std::vector<std::string> ways(const ModelFacts& model, uint64_t memory, const LoadOptions& options = {}) {
   return ways_out(model, machine(memory), Wishes(options));
+}
+
+TEST(Tenancy, OtherModelsChangeOnlyTheSharedPagesAndTheBudgetHolds) {
+  std::mt19937 random(1);
+  for (int round = 0; round < 40; ++round) {
+    const ModelFacts model = round % 2 == 0 ? small(WeightType::q4_0) : large(WeightType::q4_0);
+    const uint64_t budget = 5 * kGiB + random() % 16000 * kMiB;
+    const LoadOptions options{.context = round % 4 < 2 ? std::optional(2048) : std::nullopt, .concurrent = 16};
+    const Plan alone = plan(model, budget, options);
+    const auto settled = [&](double share_left) {
+      Plan result = alone;
+      uint64_t most = 0;
+      const auto claim = [&](uint64_t bytes) {
+        most = bytes + static_cast<uint64_t>(share_left * static_cast<double>(budget - bytes));
+        return most - bytes;
+      };
+      settle_in(model, machine(budget), Wishes(options), {budget, 0, claim}, result);
+      EXPECT_LE(result.bytes.total(), most);
+      return result;
+    };
+    const Plan crowded = settled(0);
+    const Plan roomy = settled(1);
+    EXPECT_EQ(crowded.capacity.context, roomy.capacity.context);
+    EXPECT_GE(crowded.capacity.context, std::min(alone.capacity.context, 16384));
+    EXPECT_EQ(crowded.capacity.readout_rows, 16);
+    EXPECT_EQ(crowded.capacity.pages[0], pages_for(crowded.capacity.context));
+    if (options.context && round % 2 == 0) {
+      EXPECT_EQ(roomy.capacity.pages[0], 16 * pages_for(2048));
+    }
+  }
 }
 
 TEST(Plan, AutoStepsDownThroughEveryMix) {
