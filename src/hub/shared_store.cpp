@@ -18,7 +18,7 @@ std::optional<Path> sole_shared_file(const Path& blob) {
   const Path cache = blob.parent_path().parent_path().parent_path();
   const Path version = cache / "blobs" / ".huggingface-shared-blobs";
   std::error_code error;
-  const Path file = fs::canonical(blob, error);
+  Path file = fs::canonical(blob, error);
   if (error || !fs::equivalent(file.parent_path().parent_path(), cache / "blobs", error) || !size_of(version) ||
       read_file(version, 1 << 10) != "1\n" || !size_of(beside(file, ".refs"))) {
     return std::nullopt;

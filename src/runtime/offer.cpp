@@ -144,7 +144,7 @@ std::string Offer::pull(std::string_view name, const ProgressWatcher& watch) con
     return find(name).name;
   }
   const std::optional<AliasChoice> alias = alias_of(*on_hub);
-  const std::string title = alias ? alias->name() : on_hub->text();
+  std::string title = alias ? alias->name() : on_hub->text();
   const WatchProgress watching(watch);
   ModelFiles files(find_on_hub(*on_hub, title, Want::newest_model));
   // A model that cannot run should cost no download.
