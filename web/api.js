@@ -30,7 +30,10 @@ async function orError(message, work) {
 async function call(path, body, signal) {
   for (;;) {
     const { key } = preferences;
-    const headers = { ...(body && { "Content-Type": "application/json" }), ...(key && { Authorization: `Bearer ${key}` }) };
+    const headers = {
+      ...(body && { "Content-Type": "application/json" }),
+      ...(key && { Authorization: `Bearer ${key}` }),
+    };
     const options = { method: body ? "POST" : "GET", body: body && JSON.stringify(body, wellFormed), headers, signal };
     const response = await orError(GONE, () => fetch(path, options));
     if (response.ok) return response;
@@ -40,7 +43,8 @@ async function call(path, body, signal) {
       const retrySeconds = Number(response.headers.get("Retry-After")) || 1;
       throw serverError(answer?.error ?? `the server answered with status ${status}`, { status, retrySeconds });
     }
-    if (preferences.key === key && !(await askForKey())) throw new ApiError("This server needs its API key.", { status });
+    if (preferences.key === key && !(await askForKey()))
+      throw new ApiError("This server needs its API key.", { status });
   }
 }
 

@@ -18,7 +18,8 @@ const chats = new Map();
 let opened = null;
 
 export const openChat = () => opened;
-export const listedChats = () => [...chats.values()].sort((a, b) => (b.record?.updated ?? 0) - (a.record?.updated ?? 0));
+export const listedChats = () =>
+  [...chats.values()].sort((a, b) => (b.record?.updated ?? 0) - (a.record?.updated ?? 0));
 
 function isMessage(message) {
   if (!isObject(message) || !["user", "assistant"].includes(message.role) || !isText(message.content)) return false;

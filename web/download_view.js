@@ -15,7 +15,12 @@ export function downloadRow({ name, bytes }, note) {
     { key: name, class: "row" },
     h("span", { class: "label" }, h("span", { class: "name" }, name), h("span", { class: "hint" }, detail)),
     action,
-    isRunning && h("progress", { "aria-label": name, max: progress.total || null, value: progress.total ? progress.completed : null }),
+    isRunning &&
+      h("progress", {
+        "aria-label": name,
+        max: progress.total || null,
+        value: progress.total ? progress.completed : null,
+      }),
     progress?.error && h("p", { class: "problem", role: "alert" }, progress.error),
   );
 }
@@ -23,6 +28,7 @@ export function downloadRow({ name, bytes }, note) {
 function progressText({ completed, total, bytesPerSecond }) {
   if (total === 0) return "Starting…";
   if (completed >= total) return "Checking…";
-  const pace = bytesPerSecond > 0 && `${size(bytesPerSecond)}/s · ${duration((total - completed) / bytesPerSecond)} left`;
+  const pace =
+    bytesPerSecond > 0 && `${size(bytesPerSecond)}/s · ${duration((total - completed) / bytesPerSecond)} left`;
   return joined(`${percent(completed, total)} of ${size(total)}`, pace);
 }

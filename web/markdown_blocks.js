@@ -10,7 +10,7 @@ const RULE = /^ {0,3}([-*_])(?: {0,8}\1){2,400}$/;
 const UNDERLINE = /^ {0,3}(?:={3,400}|-{3,400})$/;
 
 // Blocks have a `type`: quote and item (`children`), list (`start`, null for bullets, and `children`), paragraph
-// (`lines`), code (`language`, `lines`), heading (`level`, `text`), table (`aligns`, `head`, `rows`) or rule.
+// (`lines`), code (`info`, `lines`), heading (`level`, `text`), table (`aligns`, `head`, `rows`) or rule.
 export function parseBlocks(text) {
   const parser = new BlockParser();
   const lines = text.split(/\r\n?|\n/);
@@ -127,15 +127,14 @@ class BlockParser {
     const info = fence && line.slice(fence[0].length).trim();
     const heading = HEADING.exec(line);
     if (fence && !(fence[2][0] === "`" && info.includes("`"))) {
-      const language = info.split(/\s/, 1)[0];
-      this.leaf = this.add({ type: "code", fence: fence[2], indent: fence[1].length, language, lines: [] });
+      this.leaf = this.add({ type: "code", fence: fence[2], indent: fence[1].length, info, lines: [] });
     } else if (heading) {
       const text = line.slice(heading[0].length).trim();
       this.add({ type: "heading", level: heading[1].length, text: text.replace(/(^| )#{1,6}$/, "").trim() });
     } else if (RULE.test(line.trimEnd())) {
       this.add({ type: "rule" });
     } else if (indentOf(line) >= 4 && this.leaf?.type !== "paragraph") {
-      this.leaf = this.add({ type: "code", fence: "", indent: 4, language: "", lines: [dropIndent(line, 4)] });
+      this.leaf = this.add({ type: "code", fence: "", indent: 4, info: "", lines: [dropIndent(line, 4)] });
     } else {
       return false;
     }

@@ -58,7 +58,8 @@ function reply(chat, message, index, isRunning) {
 function prose(message, field) {
   const known = rendered.get(message) ?? {};
   const text = message[field];
-  if (known[field]?.text !== text) known[field] = { text, view: h("div", { class: "prose", dir: "auto" }, markdown(text)) };
+  if (known[field]?.text !== text)
+    known[field] = { text, view: h("div", { class: "prose", dir: "auto" }, markdown(text)) };
   rendered.set(message, known);
   return known[field].view;
 }
@@ -88,7 +89,8 @@ function actions(chat, message, index) {
 function figures({ model, timings = {} }) {
   const { cache_n: cached = 0, prompt_n: read = 0, prompt_ms: readMs, predicted_n: written } = timings;
   const speed = timings.predicted_per_second;
-  const detail = readMs > 0 && `Read ${plural(read, "token")} in ${duration(readMs / 1000)}; ${count(cached)} more were cached`;
+  const detail =
+    readMs > 0 && `Read ${plural(read, "token")} in ${duration(readMs / 1000)}; ${count(cached)} more were cached`;
   const text = joined(model, written > 0 && plural(written, "token"), speed > 0 && `${rate(speed)} tokens/s`);
   return h("span", { class: "figures", title: detail }, text);
 }

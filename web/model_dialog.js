@@ -31,8 +31,14 @@ function draw() {
   patch(
     byId("model-lists"),
     h("div", {}, server.error && h("p", { class: "problem", role: "alert" }, server.error.message)),
-    section("Ready", ready.map((name) => readyRow(name, name === chosen))),
-    section("Download", offered.map((model) => downloadRow(model, model.note))),
+    section(
+      "Ready",
+      ready.map((name) => readyRow(name, name === chosen)),
+    ),
+    section(
+      "Download",
+      offered.map((model) => downloadRow(model, model.note)),
+    ),
   );
 }
 
@@ -44,7 +50,10 @@ function downloadsOnOffer(typed, matches) {
   if (typed !== "" && known.length === 0 && !server.models.some(matches)) names.add(typed);
   if (/^[^\s/]+\/\S+$/.test(typed) && !server.models.includes(typed)) names.add(typed);
   for (const { name } of known) names.delete(name);
-  const withNote = (model) => ({ ...model, note: model.bytes > machine.budget_bytes && "more than this machine's memory" });
+  const withNote = (model) => ({
+    ...model,
+    note: model.bytes > machine.budget_bytes && "more than this machine's memory",
+  });
   return [...[...names].map((name) => ({ name })), ...known.map(withNote)];
 }
 
@@ -57,7 +66,8 @@ function readyRow(name, isChosen) {
     dialog.close();
     pickModel(name);
   };
-  const state = loadedModel(name) && h("span", { class: "tag" }, loadedModel(name).is_loading ? "Loading" : "In memory");
+  const state =
+    loadedModel(name) && h("span", { class: "tag" }, loadedModel(name).is_loading ? "Loading" : "In memory");
   const label = [h("span", { class: "name" }, name), state, icon("check")];
   return h("li", { key: name }, button(label, pick, { class: "row choice", "aria-current": isChosen && "true" }));
 }

@@ -77,7 +77,11 @@ function meter(progress) {
     if (!total) return;
     if (first === null || total !== progress.total) first = { completed, time: performance.now() };
     const seconds = (performance.now() - first.time) / 1000;
-    Object.assign(progress, { completed, total, bytesPerSecond: seconds > 1 ? (completed - first.completed) / seconds : 0 });
+    Object.assign(progress, {
+      completed,
+      total,
+      bytesPerSecond: seconds > 1 ? (completed - first.completed) / seconds : 0,
+    });
     redrawSoon();
   };
 }

@@ -6,7 +6,8 @@ import { isNumbers, isText, Slot } from "./storage.js";
 
 const DEFAULTS = { theme: "system", key: "", model: "", system: "", sampling: {} };
 
-const isSound = (record) => [record.theme, record.key, record.model, record.system].every(isText) && isNumbers(record.sampling);
+const isSound = (record) =>
+  [record.theme, record.key, record.model, record.system].every(isText) && isNumbers(record.sampling);
 const slot = new Slot("caravan.preferences", isSound);
 
 export const preferences = { ...DEFAULTS };

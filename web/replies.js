@@ -39,7 +39,12 @@ export async function regenerate(chat) {
 }
 
 function titleFrom(text) {
-  const letters = [...text.trim().slice(0, 4 * TITLE_LENGTH).replace(/\s+/g, " ")];
+  const letters = [
+    ...text
+      .trim()
+      .slice(0, 4 * TITLE_LENGTH)
+      .replace(/\s+/g, " "),
+  ];
   return letters.slice(0, TITLE_LENGTH).join("") + (letters.length > TITLE_LENGTH ? "…" : "");
 }
 
@@ -123,7 +128,8 @@ function take(reply, { choices, timings }, sampling) {
   if (reason) reply.finish = reason === "length" ? "length" : "stop";
   if (!timings) return;
   reply.timings = Object.fromEntries(TIMINGS.map((name) => [name, Number(timings[name]) || 0]));
-  if (reply.finish === "length" && reply.timings.predicted_n < (sampling.max_tokens ?? Infinity)) reply.finish = "context";
+  if (reply.finish === "length" && reply.timings.predicted_n < (sampling.max_tokens ?? Infinity))
+    reply.finish = "context";
 }
 
 function explanation(error) {

@@ -9,7 +9,14 @@ import { addView, redraw } from "./redraw.js";
 
 // `name` is the request's field. One that is left empty is not sent, and the server's default holds.
 const FIELDS = [
-  { name: "temperature", label: "Temperature", min: 0, max: 1000, slider: [0, 2, 0.05], hint: "0 always takes the likeliest token." },
+  {
+    name: "temperature",
+    label: "Temperature",
+    min: 0,
+    max: 1000,
+    slider: [0, 2, 0.05],
+    hint: "0 always takes the likeliest token.",
+  },
   { name: "top_p", label: "Top-p", min: 0, max: 1, slider: [0, 1, 0.01] },
   { name: "min_p", label: "Min-p", min: 0, max: 1, slider: [0, 1, 0.01] },
   { name: "top_k", label: "Top-k", min: 0, max: 1e6, isWhole: true, slider: [0, 200, 1], hint: "0 keeps every token." },
@@ -63,8 +70,8 @@ function draw() {
   showValue(byId("system"), system);
   showValue(byId("theme"), preferences.theme);
   for (const { name, slider, unset } of FIELDS) {
-    const usual = unset ?? Number(server.status?.sampling[name].toPrecision(6) ?? NaN);
-    byId(`sampling-${name}`).placeholder = Number.isNaN(usual) ? "" : usual;
+    const usual = unset ?? server.status?.sampling[name] ?? "";
+    byId(`sampling-${name}`).placeholder = usual;
     showValue(byId(`sampling-${name}`), sampling[name] ?? "");
     if (slider) showValue(byId(`sampling-${name}-slider`), sampling[name] ?? usual);
   }

@@ -22,7 +22,10 @@ function draw() {
 
   const skipped = messages.findLast((message) => message.role === "assistant" && !message.error)?.skipped;
   const cut = h("p", { class: "cut" }, "The context is full, so the model no longer sees the messages above");
-  const views = messages.map((message, index) => [index > 0 && index === skipped && cut, messageView(chat, message, index)]);
+  const views = messages.map((message, index) => [
+    index > 0 && index === skipped && cut,
+    messageView(chat, message, index),
+  ]);
   patch(byId("transcript"), messages.length > 0 ? views : welcome());
   document.title = title ? `${title} – Caravan` : "Caravan";
   if (isFollowing && messages.length > 0) scroller.scrollTop = scroller.scrollHeight;

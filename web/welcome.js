@@ -15,7 +15,11 @@ const STARTERS = {
 const WEIGHTS_SHARE = 0.8;
 
 export function welcome() {
-  const scene = h("svg", { class: "scene", viewBox: "0 0 480 150", "aria-hidden": "true" }, h("use", { href: "/web/scene.svg#scene" }));
+  const scene = h(
+    "svg",
+    { class: "scene", viewBox: "0 0 480 150", "aria-hidden": "true" },
+    h("use", { href: "/web/scene.svg#scene" }),
+  );
   return h("section", { class: "welcome" }, scene, contents());
 }
 
@@ -23,7 +27,10 @@ function contents() {
   const { error, status, models } = server;
   if (models.length > 0) {
     const model = h("strong", {}, modelOf(openChat()));
-    return [h("h2", {}, "Where to?"), h("p", {}, model, " runs on your own machines. Chats are saved in this browser.")];
+    return [
+      h("h2", {}, "Where to?"),
+      h("p", {}, model, " runs on your own machines. Chats are saved in this browser."),
+    ];
   }
   if (error) {
     const retry = button(error.status === 401 ? "Enter the key" : "Try again", refreshModels, { class: "primary" });
@@ -33,13 +40,20 @@ function contents() {
 }
 
 function firstModel({ downloadable, machine }) {
-  const starters = downloadable.filter(({ name, bytes }) => name in STARTERS && bytes < machine.budget_bytes * WEIGHTS_SHARE);
+  const starters = downloadable.filter(
+    ({ name, bytes }) => name in STARTERS && bytes < machine.budget_bytes * WEIGHTS_SHARE,
+  );
   const others = [...downloads.keys()].filter((name) => !starters.some((starter) => starter.name === name));
   const rows = [...starters.sort((a, b) => a.bytes - b.bytes), ...others.map((name) => ({ name }))];
   return [
     h("h2", {}, "First, a model"),
     h("p", {}, "Download one once, and it runs here with no network."),
-    rows.length > 0 && h("ul", { class: "rows" }, rows.map((row) => downloadRow(row, STARTERS[row.name]))),
+    rows.length > 0 &&
+      h(
+        "ul",
+        { class: "rows" },
+        rows.map((row) => downloadRow(row, STARTERS[row.name])),
+      ),
     button("See all models", openModelDialog),
   ];
 }
