@@ -1,6 +1,6 @@
 find_package(Boost 1.81 REQUIRED CONFIG)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
-caravan_library(server USES runtime chat)
+caravan_library(server USES runtime dialects)
 target_link_libraries(caravan_server PRIVATE Boost::headers OpenSSL::Crypto)
 target_compile_definitions(caravan_server PRIVATE CARAVAN_VERSION="${PROJECT_VERSION}")
 

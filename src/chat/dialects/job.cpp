@@ -1,0 +1,138 @@
+#include "chat/dialects/job.h"
+
+#include <algorithm>
+
+#include "chat/dialects/limits.h"
+#include "text/unicode.h"
+
+namespace caravan::dialects {
+namespace {
+
+void check_id(Token id, const Tokenizer& tokenizer, const char* field) {
+  if (id < tokenizer.size()) return;
+  throw BadField(
+      field, fmt::format("{} has the token id {}, but this model's ids end at {}", field, id, tokenizer.size() - 1));
+}
+
+// With all of it marked as the caller's, so that no control token is matched in it.
+MarkedText as_plain_text(std::string text) {
+  const size_t size = text.size();
+  return {std::move(text), size == 0 ? std::vector<ByteRange>() : std::vector<ByteRange>{{0, size}}};
+}
+
+RawIds ids_to_embed(Job& job, std::string text, const Tokenizer& tokenizer, int context) {
+  RawIds raw{raw_prompt(tokenizer, as_plain_text(std::move(text))).ids};
+  if (job.truncates && std::ssize(raw.ids) >= context) {
+    raw.ids.resize(context - 1);
+    const std::string warning = fmt::format("input was cut to {} tokens, as truncate allows", raw.ids.size());
+    if (job.warnings.empty() || job.warnings.back() != warning) job.warnings.push_back(warning);
+  }
+  return raw;
+}
+
+void put_history_first(const Job& job, Generation& generation, const Tokenizer& tokenizer, int context) {
+  std::vector<Token>& prompt = generation.prompt;
+  if (tokenizer.special().add_bos && prompt.front() == tokenizer.special().bos) prompt.erase(prompt.begin());
+  prompt.insert(prompt.begin(), job.history.begin(), job.history.end());
+  if (std::ssize(prompt) < context) return;
+  throw ContextExceeded(fmt::format(
+      "with the ids of \"context\" the prompt has {} tokens, which leaves no room for a reply in the context of {}; "
+      "send fewer",
+      prompt.size(), context));
+}
+
+void keep_within(int context, Generation& generation) {
+  const auto room = static_cast<int>(context - std::ssize(generation.prompt));
+  if (room < 1) {
+    throw ContextExceeded(
+        fmt::format("the prompt has {} tokens, which leaves no room in options.num_ctx of {}; raise that",
+                    generation.prompt.size(), context));
+  }
+  generation.max_tokens = std::min(generation.max_tokens.value_or(room), room);
+}
+
+void check_totals(const Request& settings, size_t requests, size_t tokens) {
+  if (requests > 1 && tokens > kMostBatchTokens) {
+    fail("the prompts have more than {} tokens together; send fewer in one request", kMostBatchTokens);
+  }
+  if (settings.scores_prompt && tokens * (1 + settings.alternatives.value_or(0)) > kMostScores) {
+    fail("echo and logprobs ask for more than {} log-probabilities; send fewer prompts, or lower logprobs",
+         kMostScores);
+  }
+}
+
+}  // namespace
+
+std::vector<PreparedRequest> prepare(Job& job, const Preparer& preparer, int context,
+                                     const std::function<void()>& between) {
+  const Tokenizer& tokenizer = preparer.tokenizer();
+  Request request = std::exchange(job.settings, {});
+  std::vector<Input> inputs = std::exchange(job.inputs, {});
+  if (auto raw = std::exchange(job.without_template, {}); raw && !preparer.has_chat_template()) {
+    job.warnings.emplace_back("this model has no chat template, so the prompt is continued as raw text");
+    inputs = {std::move(*raw)};
+  }
+  if (job.context > context) {
+    job.warnings.push_back(fmt::format("options.num_ctx is above the context of {}, which --context sets", context));
+  }
+  for (const auto& bias : request.sampling.biases) check_id(bias.first, tokenizer, "logit_bias");
+  for (const Token id : job.history) check_id(id, tokenizer, "context");
+
+  const int own_context = std::min(context, job.context.value_or(context));
+  const uint64_t first_seed = request.sampling.seed;
+  std::vector<PreparedRequest> prepared;
+  size_t tokens = 0;
+  for (Input& input : inputs) {
+    if (const auto* raw = std::get_if<RawIds>(&input)) {
+      for (const Token id : raw->ids) check_id(id, tokenizer, "prompt");
+    }
+    if (request.embeds) input = ids_to_embed(job, std::move(std::get<RawText>(input).text), tokenizer, own_context);
+    request.input = std::move(input);
+    for (int choice = 0; choice < job.choices; ++choice) {
+      between();
+      request.sampling.seed = first_seed + choice;
+      Generation& generation = prepared.emplace_back(preparer.prepare(request, context)).generation;
+      if (!job.history.empty()) put_history_first(job, generation, tokenizer, context);
+      if (own_context < context) keep_within(own_context, generation);
+      tokens += generation.prompt.size();
+      check_totals(request, prepared.size(), tokens);
+    }
+  }
+  return prepared;
+}
+
+JsonText count_tokens(const Field& body, const Preparer& preparer) {
+  Job job = read_anthropic_message(body);
+  job.settings.input = std::move(job.inputs.front());
+  return object({{"input_tokens", preparer.prompt(job.settings).ids.size()}});
+}
+
+JsonText tokenize(const Field& body, const Preparer& preparer) {
+  const Tokenizer& tokenizer = preparer.tokenizer();
+  const Field content = body["content"];
+  if (content.string().size() > kMostTokenizedBytes) {
+    content.refuse(fmt::format("has {} bytes, and the limit is {}", content.string().size(), kMostTokenizedBytes));
+  }
+  const MarkedText text =
+      body["parse_special"].flag_or(true) ? MarkedText{content.string()} : as_plain_text(content.string());
+  const std::vector<Token> ids =
+      body["add_special"].flag_or(false) ? raw_prompt(tokenizer, text).ids : tokenizer.encode(text);
+  if (!body["with_pieces"].flag_or(false)) return object({{"tokens", ids}});
+
+  JsonText tokens = array();
+  for (const Token id : ids) {
+    const std::string_view piece = tokenizer.piece(id);
+    const bool is_text = unicode::valid_prefix(piece) == piece.size();
+    tokens.push(
+        object({{"id", id}, {"piece", is_text ? JsonText(piece) : std::vector<uint8_t>(piece.begin(), piece.end())}}));
+  }
+  return object({{"tokens", tokens}});
+}
+
+JsonText detokenize(const Field& body, const Preparer& preparer) {
+  const std::vector<Token> ids = body["tokens"].required().ids();
+  for (const Token id : ids) check_id(id, preparer.tokenizer(), "tokens");
+  return object({{"content", preparer.tokenizer().decode(ids)}});
+}
+
+}  // namespace caravan::dialects
