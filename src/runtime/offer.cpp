@@ -139,9 +139,14 @@ ModelDetails Offer::describe(const OfferedModel& model) const {
 std::string Offer::pull(std::string_view name, const ProgressWatcher& watch) const {
   const std::optional<HubName> on_hub = hub_name_of(name);
   if (!on_hub) {
-    // Clients pull a model to make sure that it is there.
     if (const auto refusal = name.size() > kMostNameBytes ? std::nullopt : refusal_of(name)) throw Error(*refusal);
-    return find(name).name;
+    // Clients pull a model to make sure that it is there.
+    for (const OfferedModel& model : models()) {
+      if (is_called(model.name, name)) return model.name;
+    }
+    throw UnknownModel(fmt::format(
+        "The model \"{}\" was not found: a download is named by an alias such as llama3.2:1b, or as org/repo.",
+        printable(name)));
   }
   const std::optional<AliasChoice> alias = alias_of(*on_hub);
   std::string title = alias ? alias->name() : on_hub->text();
