@@ -3,7 +3,15 @@
 #include <memory>
 #include <string_view>
 
+#include "base/error.h"
+
 namespace caravan {
+
+// The grammar is well formed, but no text matches it.
+class EmptyGrammar : public Error {
+ public:
+  using Error::Error;
+};
 
 // A context-free language of UTF-8 text and of tokens. Immutable, and safe from several threads.
 class Grammar {

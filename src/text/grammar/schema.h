@@ -7,7 +7,8 @@
 
 namespace caravan {
 
-// What becomes of a keyword that cannot be enforced.
+// What becomes of a keyword that cannot be enforced. With `ignore` nothing is refused: of a schema that is too large or
+// that nothing fits, less is enforced, down to its type alone.
 enum class Unenforced { refuse, ignore };
 
 // GBNF for the JSON texts that `schema` allows. The first rule is `name`, and every other starts with it, so that

@@ -1,0 +1,1 @@
+caravan_library(grammar USES text)
