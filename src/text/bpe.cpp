@@ -13,6 +13,14 @@
 #include "text/unicode.h"
 
 namespace caravan {
+namespace {
+
+// Merging takes about 45 bytes for each character, and to SentencePiece a whole text is one word.
+constexpr size_t kWindowBytes = size_t{16} << 10;
+// The characters at a window's end whose tokens wait for the next window.
+constexpr uint32_t kMargin = 1024;
+
+}  // namespace
 
 Bpe::Bpe(Vocabulary vocabulary, BpeOptions options)
     : vocabulary_(std::move(vocabulary)),
@@ -60,15 +68,8 @@ uint32_t Bpe::rank(Token id, uint32_t left_size) const {
   return found;
 }
 
-void Bpe::seed(std::string_view word, Scratch& scratch) const {
-  scratch.spelled.clear();
-  scratch.symbols.clear();
-  const auto add = [&](Token id) {
-    const auto index = static_cast<uint32_t>(scratch.symbols.size());
-    scratch.symbols.push_back({static_cast<uint32_t>(scratch.spelled.size()),
-                               static_cast<uint32_t>(vocabulary_[id].size()), index - 1, index + 1, id});
-    scratch.spelled += vocabulary_[id];
-  };
+void Bpe::seed(std::string_view& word, size_t bytes, bool& after_unknown, std::vector<Token>& seeds) const {
+  const auto add = [&](Token id) { seeds.push_back(id); };
   const auto add_bytes = [&](std::string_view character) {
     std::array<Token, 4> ids{};
     for (size_t i = 0; i < character.size(); ++i) {
@@ -80,8 +81,7 @@ void Bpe::seed(std::string_view word, Scratch& scratch) const {
     return true;
   };
 
-  bool after_unknown = false;
-  while (!word.empty()) {
+  for (const size_t rest = word.size() - std::min(bytes, word.size()); word.size() > rest;) {
     const std::string_view character = word.substr(0, unicode::first_character(word).size);
     word.remove_prefix(character.size());
     const std::optional<Token> id = vocabulary_.find(character);
@@ -117,9 +117,16 @@ void Bpe::encode(std::string_view word, Scratch& scratch, std::vector<Token>& ou
   merge(word, scratch, out);
 }
 
-void Bpe::merge(std::string_view word, Scratch& scratch, std::vector<Token>& out) const {
-  seed(word, scratch);
+void Bpe::merge_seeds(Scratch& scratch) const {
   auto& symbols = scratch.symbols;
+  symbols.clear();
+  scratch.spelled.clear();
+  for (const Token id : scratch.seeds) {
+    const auto index = static_cast<uint32_t>(symbols.size());
+    symbols.push_back({static_cast<uint32_t>(scratch.spelled.size()), static_cast<uint32_t>(vocabulary_[id].size()),
+                       index - 1, index + 1, id});
+    scratch.spelled += vocabulary_[id];
+  }
   const auto count = static_cast<uint32_t>(symbols.size());
   for (uint32_t left = 0; left < count; ++left) propose(left, scratch);
 
@@ -137,7 +144,36 @@ void Bpe::merge(std::string_view word, Scratch& scratch, std::vector<Token>& out
     if (best.left > 0) propose(left.previous, scratch);
     propose(best.left, scratch);
   }
-  for (uint32_t at = 0; at < count; at = symbols[at].next) out.push_back(symbols[at].id);
+}
+
+// Whether a merge crosses between two neighbouring tokens depends on those two alone. So if each window starts with a
+// token that the one before also made there, every pair of neighbours stands, and the result is the whole word's.
+bool Bpe::merge_in_windows(std::string_view word, size_t window_bytes, Scratch& scratch,
+                           std::vector<Token>& out) const {
+  const auto& symbols = scratch.symbols;
+  scratch.seeds.clear();
+  bool after_unknown = false;
+  uint32_t shared_seeds = 0;  // in that token
+  while (!word.empty()) {
+    seed(word, window_bytes, after_unknown, scratch.seeds);
+    merge_seeds(scratch);
+    if (shared_seeds != 0 && symbols[0].next != shared_seeds) return false;
+    uint32_t at = 0;
+    while (at < symbols.size() && (word.empty() || symbols[at].next + kMargin < symbols.size())) {
+      out.push_back(symbols[at].id);
+      at = symbols[at].next;
+    }
+    if (at > 0 && !word.empty()) shared_seeds = symbols[at].next - at;
+    scratch.seeds.erase(scratch.seeds.begin(), scratch.seeds.begin() + at);
+  }
+  return true;
+}
+
+void Bpe::merge(std::string_view word, Scratch& scratch, std::vector<Token>& out) const {
+  const size_t known = out.size();
+  if (merge_in_windows(word, kWindowBytes, scratch, out)) return;
+  out.resize(known);
+  merge_in_windows(word, word.size(), scratch, out);
 }
 
 std::vector<std::string> Bpe::merge_list() const {

@@ -44,7 +44,8 @@ class Bpe {
       Token id;
     };
 
-    std::string spelled;  // the spellings of the symbols, end to end
+    std::vector<Token> seeds;  // the characters, before any merge
+    std::string spelled;       // the spellings of the symbols, end to end
     std::vector<Symbol> symbols;
     std::vector<Candidate> queue;
   };
@@ -82,7 +83,11 @@ class Bpe {
   };
 
   uint32_t rank(Token id, uint32_t left_size) const;
-  void seed(std::string_view word, Scratch& scratch) const;
+  // Moves about `bytes` from the start of `word` to the end of `seeds`.
+  void seed(std::string_view& word, size_t bytes, bool& after_unknown, std::vector<Token>& seeds) const;
+  void merge_seeds(Scratch& scratch) const;
+  // False if the windows did not agree.
+  bool merge_in_windows(std::string_view word, size_t window_bytes, Scratch& scratch, std::vector<Token>& out) const;
   void merge(std::string_view word, Scratch& scratch, std::vector<Token>& out) const;
   void propose(uint32_t left, Scratch& scratch) const;
   static bool later(const Scratch::Candidate& a, const Scratch::Candidate& b);

@@ -1,6 +1,7 @@
 """`caravan tokenize`, judged by tokenizers, transformers and sentencepiece."""
 
 import io
+import itertools
 import json
 import random
 
@@ -342,3 +343,18 @@ def test_sentencepiece_gguf(caravan, tmp_path):
     path = write_gguf(tmp_path / "vocabulary.gguf", "llama", tokens, types, scores=scores)
     for text in texts():
         assert caravan.json("tokenize", path, stdin=text) == {"ids": reference.encode(text), "text": text}
+
+
+def test_a_word_of_many_windows_is_merged_as_a_whole(caravan, tmp_path, unsplit, fallback):
+    inputs = ["".join(random_strings(2, 3000)), "x" + " " * 70_001 + "a" * 70_001]
+    for tokenizer in (unsplit, fallback):
+        check(caravan, save(tokenizer, tmp_path), tokenizer, inputs)
+
+
+def test_a_words_last_letter_can_decide_a_token_far_before_it(caravan, tmp_path):
+    """Each pair of neighbours outranks the pair before it, so that pairs form from the end."""
+    letters = [chr(0x4E00 + index) for index in range(15_000)]
+    merges = list(itertools.pairwise(letters))[::-1]
+    tokenizer = Tokenizer(models.BPE({text: id for id, text in enumerate([*letters, *map("".join, merges)])}, merges))
+    tokenizer.decoder = decoders.Fuse()
+    check(caravan, save(tokenizer, tmp_path), tokenizer, ["".join(letters), "".join(letters[:-1])])
