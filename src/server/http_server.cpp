@@ -24,26 +24,6 @@ constexpr size_t kStackBytes = size_t{1} << 20;
 constexpr uint64_t kLargeRequestMemory = uint64_t{4} << 20;
 constexpr std::chrono::milliseconds kRest{10};
 
-// A connection's place among those that are served, if there was one.
-class Seat {
- public:
-  Seat(std::atomic<int>& taken, int limit) : taken_(taken) {
-    int count = taken;
-    while (count < limit && !taken.compare_exchange_weak(count, count + 1)) {
-    }
-    is_held_ = count < limit;
-  }
-  Seat(const Seat&) = delete;
-  Seat& operator=(const Seat&) = delete;
-  ~Seat() { taken_ -= is_held_ ? 1 : 0; }
-
-  explicit operator bool() const { return is_held_; }
-
- private:
-  std::atomic<int>& taken_;
-  bool is_held_;
-};
-
 }  // namespace
 
 // One request and its answer.
@@ -179,16 +159,15 @@ class HttpServer::Exchange {
   std::string note_;  // for the log
 };
 
-void HttpServer::converse(const TcpStream& stream, HttpHandler& handler, const Latch& stop) {
-  const Seat seat(connections_, limits_.connections);
+void HttpServer::converse(const TcpStream& stream, HttpHandler& handler, const Latch& stop, bool has_seat) {
   HttpLimits limits = limits_;
-  if (!seat) limits.idle_seconds = limits.head_seconds;
+  if (!has_seat) limits.idle_seconds = limits.head_seconds;
   Connection connection{stream, limits};
   try {
     Exchange::Sequel sequel = Exchange::Sequel::next_request;
     while (sequel == Exchange::Sequel::next_request) {
       auto exchange = std::make_unique<Exchange>(*this, connection, handler);
-      sequel = exchange->run(static_cast<bool>(seat), stop);
+      sequel = exchange->run(has_seat, stop);
       const bool was_large = exchange->was_large();
       exchange.reset();
       if (was_large) release_freed_memory();
@@ -209,13 +188,18 @@ void HttpServer::run(TcpListener listener, HttpHandler& handler, const Latch& st
       if (stop.is_set()) return;
       std::this_thread::sleep_for(kRest);
     }
+    // Only this thread adds to the count, so seats go in the order of arrival.
+    const int seats = connections_ < limits_.connections ? 1 : 0;
+    connections_ += seats;
     try {
       auto stream = std::make_shared<TcpStream>(std::move(*accepted));
-      threads.emplace_back(kStackBytes, [this, stream = std::move(stream), &handler, &stop]() mutable {
-        converse(*stream, handler, stop);
+      threads.emplace_back(kStackBytes, [this, stream = std::move(stream), &handler, &stop, seats]() mutable {
+        converse(*stream, handler, stop, seats == 1);
+        connections_ -= seats;
         stream.reset();
       });
     } catch (const std::exception& error) {
+      connections_ -= seats;
       log_info("dropped a connection: {}", error.what());
     }
   }

@@ -38,8 +38,8 @@ class HttpServer {
 
   // Once `stop` is set, closes the listener and idle connections, and returns when the others have been answered.
   void run(TcpListener listener, HttpHandler& handler, const Latch& stop);
-  // Answers one connection's requests on this thread.
-  void converse(const TcpStream& stream, HttpHandler& handler, const Latch& stop);
+  // Answers one connection's requests on this thread. One without a seat is told that there are too many.
+  void converse(const TcpStream& stream, HttpHandler& handler, const Latch& stop, bool has_seat = true);
 
   int connections() const { return connections_; }
   uint64_t request_memory() const { return memory_.held(); }

@@ -5,8 +5,17 @@ namespace {
 
 // The body, its parsed strings, the template's copy, the prompt and its ids.
 constexpr uint64_t kCostOfByte = 8;
-// A key or value of two bytes is still a node in each of several trees.
-constexpr uint64_t kCostOfValue = 192;
+
+// However short, a value is a node in each of several trees. These are told by the marks outside strings.
+uint64_t cost_of_mark(char byte) {
+  switch (byte) {
+    case ',': return 192;
+    case ':': return 512;
+    case '[':
+    case '{': return 1024;
+    default: return 0;
+  }
+}
 
 }  // namespace
 
@@ -19,8 +28,8 @@ void BodyCharge::count(std::string_view bytes) {
       in_string_ = !in_string_;
     } else if (in_string_) {
       is_escaped_ = byte == '\\';
-    } else if (byte == ',' || byte == ':' || byte == '[' || byte == '{') {
-      estimate_ += kCostOfValue;
+    } else {
+      estimate_ += cost_of_mark(byte);
     }
   }
 }
