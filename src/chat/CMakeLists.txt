@@ -1,1 +1,1 @@
-caravan_library(chat USES engine text)
+caravan_library(chat USES engine grammar text)

@@ -3,18 +3,13 @@
 #include <memory>
 #include <optional>
 
-#include "base/error.h"
 #include "chat/prompt.h"
 #include "chat/reply_decoder.h"
 #include "chat/request.h"
 
 namespace caravan {
 
-// The prompt leaves no room in the context. The message has both counts.
-class ContextExceeded : public Error {
- public:
-  using Error::Error;
-};
+class TokenIndex;
 
 // A request with all the slow work done that needs no weights.
 struct PreparedRequest {
@@ -36,8 +31,14 @@ class Preparer {
   PreparedRequest prepare(const Request& request, int context) const;
 
  private:
+  struct Index;
+
+  Prompt make_prompt(const Request& request, std::optional<int> context) const;
+  const std::shared_ptr<const TokenIndex>& token_index() const;
+
   Tokenizer tokenizer_;
   std::optional<ChatTemplate> chat_template_;
+  std::shared_ptr<Index> index_;  // filled by the first request with a constraint
 };
 
 }  // namespace caravan

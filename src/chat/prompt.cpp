@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <string_view>
+#include <utility>
 
 #include "base/error.h"
 #include "chat/text_streams.h"
@@ -11,19 +12,97 @@
 namespace caravan {
 namespace {
 
-bool ends_inside_reasoning(const MarkedText& prompt) {
+// Shorter texts are tokenized whole, so that the error has their exact count.
+constexpr size_t kLongTextBytes = size_t{256} << 10;
+// The tokenizer's scratch is many times the size of its text.
+constexpr size_t kSliceBytes = size_t{64} << 10;
+// More than one cut adds to a count.
+constexpr size_t kCutTokens = 64;
+
+constexpr std::string_view kShorten = "shorten it or raise --context";
+
+// Granite 3 reasons only when its system prompt has this.
+constexpr std::string_view kResponseRequest = "<response></response>";
+
+bool has(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
+
+// Whether the template itself wrote `part` at `start`.
+bool is_own(const MarkedText& prompt, size_t start, std::string_view part) {
+  return start != std::string::npos && std::ranges::none_of(prompt.supplied, [&](const ByteRange& range) {
+           return range.end > start && range.begin < start + part.size();
+         });
+}
+
+bool ends_with_tag(const MarkedText& prompt, std::string_view tag) {
   const std::string_view text = std::string_view(prompt.text).substr(0, prompt.text.find_last_not_of(kWhiteSpace) + 1);
-  if (!text.ends_with(kReasoningOpen)) return false;
-  const size_t tag = text.size() - kReasoningOpen.size();
-  return std::none_of(prompt.supplied.begin(), prompt.supplied.end(),
-                      [&](const ByteRange& range) { return range.end > tag && range.begin < text.size(); });
+  return text.ends_with(tag) && is_own(prompt, text.size() - tag.size(), tag);
+}
+
+// For a reply that starts a message.
+Prompt message_prompt(const Tokenizer& tokenizer, const ChatTemplate& chat_template, const MarkedText& text,
+                      std::optional<int> context) {
+  Prompt prompt = raw_prompt(tokenizer, text, context);
+  prompt.reply_start = ends_with_tag(text, kReasoningOpen) ? ReplyStart::reasoning : ReplyStart::message;
+  if (has(chat_template.source(), kResponseRequest)) {
+    prompt.may_think = prompt.wraps_response = is_own(text, text.text.find(kResponseRequest), kResponseRequest);
+  } else {
+    prompt.may_think = template_thinks(chat_template.source()) && !ends_with_tag(text, kReasoningClose);
+  }
+  return prompt;
+}
+
+// `message` is known to be well formed.
+std::string content_of(const Json& message) {
+  const Json content = message.value("content", Json());
+  if (content.is_string()) return content;
+  std::string text;
+  for (const Json& part : content) text += (text.empty() ? "" : "\n") + part.at("text").get<std::string>();
+  return text;
+}
+
+Prompt continued_prompt(const Tokenizer& tokenizer, const MarkedText& text, const std::string& content,
+                        std::optional<int> context) {
+  Prompt prompt = raw_prompt(tokenizer, text, context);
+  const size_t close = content.find(kReasoningClose);
+  if (!content.starts_with(kReasoningOpen)) {
+    prompt.continued = content;
+  } else if (close == std::string::npos) {
+    prompt.reply_start = ReplyStart::reasoning;
+  } else {
+    const size_t start = content.find_first_not_of(kWhiteSpace, close + kReasoningClose.size());
+    prompt.continued = content.substr(std::min(start, content.size()));
+  }
+  return prompt;
+}
+
+Json template_variables(const Chat& chat) {
+  Json variables = chat.variables && !chat.variables->is_null() ? *chat.variables : Json::object();
+  if (!variables.is_object()) return variables;  // for the template to refuse
+  if (chat.thinks) {
+    variables["enable_thinking"] = *chat.thinks;
+    variables["thinking"] = *chat.thinks;
+  }
+  if (!chat.reasoning_effort.empty()) variables["reasoning_effort"] = chat.reasoning_effort;
+  return variables;
 }
 
 bool starts_turn(const Message& message) { return message.role == "user"; }
 
 }  // namespace
 
-Prompt raw_prompt(const Tokenizer& tokenizer, const MarkedText& text) {
+bool template_thinks(std::string_view source) {
+  return has(source, kReasoningOpen) || has(source, kReasoningClose) || has(source, kOtherReasoningOpen);
+}
+
+std::optional<Token> find_token(const Tokenizer& tokenizer, std::string_view piece) {
+  for (Token token = tokenizer.size() - 1; token >= 0; --token) {
+    if (tokenizer.piece(token) == piece) return token;
+  }
+  return std::nullopt;
+}
+
+Prompt raw_prompt(const Tokenizer& tokenizer, const MarkedText& text, std::optional<int> context) {
+  if (context) check_may_fit(tokenizer, text.text, *context);
   Prompt prompt{text.text, tokenizer.encode(text)};
   const SpecialTokens& special = tokenizer.special();
   if (special.add_bos && special.bos && (prompt.ids.empty() || prompt.ids.front() != *special.bos)) {
@@ -34,24 +113,59 @@ Prompt raw_prompt(const Tokenizer& tokenizer, const MarkedText& text) {
 
 Prompt chat_prompt(const Tokenizer& tokenizer, const ChatTemplate& chat_template, const Json& messages,
                    const Json& tools) {
-  const MarkedText text = chat_template.render(messages, tools);
-  Prompt prompt = raw_prompt(tokenizer, text);
-  prompt.reply_start = ends_inside_reasoning(text) ? ReplyStart::reasoning : ReplyStart::message;
+  return message_prompt(tokenizer, chat_template, chat_template.render(messages, tools), std::nullopt);
+}
+
+Prompt chat_prompt(const Tokenizer& tokenizer, const ChatTemplate& chat_template, const Chat& chat,
+                   std::optional<int> context) {
+  const Json none;
+  const Json& messages = chat.messages ? *chat.messages : none;
+  // A model that is shown tools will try to call them.
+  const bool shows_tools = chat.tools && (chat.tool_choice != ToolChoice::none || !chat.forced_tool.empty());
+  const Json variables = template_variables(chat);
+  MarkedText text = chat_template.render(messages, shows_tools ? *chat.tools : none,
+                                         {.variables = &variables, .continues = chat.continues, .adapts = true});
+  if (chat.continues) {
+    const std::string content = content_of(messages.back());
+    if (!content.empty()) return continued_prompt(tokenizer, text, content, context);
+  }
+  // Some templates open the reasoning whatever they are told.
+  if (chat.thinks == false && ends_with_tag(text, kReasoningOpen))
+    text.text += fmt::format("\n{}\n\n", kReasoningClose);
+  Prompt prompt = message_prompt(tokenizer, chat_template, text, context);
+  if (chat.thinks == false) prompt.may_think = false;
   return prompt;
 }
 
-Prompt chat_prompt(const Tokenizer& tokenizer, const ChatTemplate& chat_template, const Conversation& conversation) {
+Prompt chat_prompt(const Tokenizer& tokenizer, const ChatTemplate& chat_template, const Conversation& conversation,
+                   std::optional<int> context) {
   Json messages = Json::array();
   for (const Message& message : conversation) {
     messages.push_back({{"role", message.role}, {"content", message.content}});
   }
-  return chat_prompt(tokenizer, chat_template, messages, nullptr);
+  return message_prompt(tokenizer, chat_template, chat_template.render(messages, nullptr), context);
+}
+
+void check_may_fit(const Tokenizer& tokenizer, std::string_view text, int context) {
+  if (text.size() <= kLongTextBytes) return;
+  size_t count = 0;
+  for (size_t end = 0, slices = 1; end < text.size(); ++slices) {
+    const size_t begin = std::exchange(end, std::min(end + kSliceBytes, text.size()));
+    while (end < text.size() && end > begin + kSliceBytes - 3 && (text[end] & 0xC0) == 0x80) --end;
+    // Special tokens are parsed everywhere, which can only lower the count.
+    count += tokenizer.encode({.text = std::string(text.substr(begin, end - begin))}).size();
+    if (count < context + slices * kCutTokens) continue;
+    throw ContextExceeded(
+        fmt::format("the prompt has about {} tokens, which leaves no room for a reply in the context of {}; {}",
+                    count * text.size() / end, context, kShorten));
+  }
 }
 
 void check_fits(const Prompt& prompt, int context) {
   if (prompt.ids.size() < static_cast<size_t>(context)) return;
-  fail("the prompt has {} tokens, which leaves no room for a reply in the context of {}; shorten it or raise --context",
-       prompt.ids.size(), context);
+  throw ContextExceeded(
+      fmt::format("the prompt has {} tokens, which leaves no room for a reply in the context of {}; {}",
+                  prompt.ids.size(), context, kShorten));
 }
 
 int drop_oldest_turns(Conversation& conversation, const Tokenizer& tokenizer, const ChatTemplate& chat_template,

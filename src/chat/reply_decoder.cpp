@@ -5,11 +5,17 @@
 
 namespace caravan {
 
-ReplyDecoder::ReplyDecoder(Tokenizer tokenizer, ReplyStart start, std::vector<std::string> stops)
+ReplyDecoder::ReplyDecoder(Tokenizer tokenizer, ReplyStart start, std::vector<std::string> stops, ReplyExtras extras)
     : tokenizer_(std::move(tokenizer)),
+      end_tokens_(std::move(extras.end_tokens)),
       strip_space_(start != ReplyStart::continuation && tokenizer_.strips_leading_space()),
+      reads_calls_(!extras.calls.names.empty()),
+      calls_(std::move(extras.calls)),
       stops_(std::move(stops)) {
-  if (start != ReplyStart::continuation) reasoning_.emplace(start == ReplyStart::reasoning);
+  end_tokens_.insert(end_tokens_.end(), tokenizer_.special().end.begin(), tokenizer_.special().end.end());
+  if (start == ReplyStart::message || start == ReplyStart::reasoning)
+    reasoning_.emplace(start == ReplyStart::reasoning);
+  if (extras.is_wrapped) response_.emplace();
 }
 
 Delta ReplyDecoder::push(Token token, bool last) {
@@ -20,19 +26,32 @@ Delta ReplyDecoder::push(Token token, bool last) {
 
 Delta ReplyDecoder::flush() { return filter({}, true); }
 
+bool ReplyDecoder::is_end(Token token) const { return std::ranges::find(end_tokens_, token) != end_tokens_.end(); }
+
 std::string_view ReplyDecoder::visible_bytes(Token token) const {
-  const std::vector<Token>& end = tokenizer_.special().end;
-  if (std::find(end.begin(), end.end(), token) != end.end()) return {};
-  const std::string_view piece = tokenizer_.piece(token);
-  // In some vocabularies the reasoning tags are control tokens.
-  if (tokenizer_.is_control(token) && !(reasoning_ && reasoning_->awaits(piece))) return {};
-  return piece;
+  if (is_end(token)) return {};
+  std::string_view piece = tokenizer_.piece(token);
+  if (!tokenizer_.is_control(token)) return piece;
+  // In some vocabularies the tags of reasoning and of calls are control tokens.
+  if (piece == kOtherReasoningOpen) piece = kReasoningOpen;
+  if (piece == kOtherReasoningClose) piece = kReasoningClose;
+  return (reasoning_ && reasoning_->awaits(piece)) || (reads_calls_ && calls_.is_tag(piece)) ? piece : "";
 }
 
 Delta ReplyDecoder::filter(std::string_view bytes, bool last) {
   const std::string text = characters_.push(bytes, last);
   Delta delta = reasoning_ ? reasoning_->push(text, last) : Delta{.text = text};
-  delta.text = stops_.push(delta.text, last);
+  std::string content = std::exchange(delta.text, {});
+  if (response_) content = response_->push(content, last);
+  if (reads_calls_) {
+    for (CallStream::Piece& piece : calls_.push(std::exchange(content, {}), last)) {
+      auto* call = std::get_if<CallDelta>(&piece);
+      // No stop string reaches across a call.
+      delta.text += call ? stops_.push({}, true) : stops_.push(std::get<std::string>(piece), false);
+      if (call && !stopped()) delta.calls.push_back(std::move(*call));
+    }
+  }
+  delta.text += stops_.push(content, last);
   return delta;
 }
 

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "chat/call_stream.h"
 #include "chat/prompt.h"
 #include "chat/request.h"
 #include "chat/text_streams.h"
@@ -12,10 +13,17 @@
 
 namespace caravan {
 
-// Turns one reply's tokens into reasoning and text, as they come.
+// What a reply may hold beside reasoning and text.
+struct ReplyExtras {
+  CallRules calls;  // with no names, nothing is a call
+  bool is_wrapped = false;
+  std::vector<Token> end_tokens;  // beside the tokenizer's
+};
+
+// Turns one reply's tokens into reasoning, text and tool calls, as they come.
 class ReplyDecoder {
  public:
-  ReplyDecoder(Tokenizer tokenizer, ReplyStart start, std::vector<std::string> stops);
+  ReplyDecoder(Tokenizer tokenizer, ReplyStart start, std::vector<std::string> stops, ReplyExtras extras = {});
 
   // `last` ends the reply, and releases what was held back.
   Delta push(Token token, bool last);
@@ -26,14 +34,26 @@ class ReplyDecoder {
   // The one that was met; empty if none.
   const std::string& stop_string() const { return stops_.met(); }
 
+  // For constraints, which follow a reply with a decoder of their own.
+  const Tokenizer& tokenizer() const { return tokenizer_; }
+  bool will_strip_space() const { return strip_space_; }
+  bool is_end(Token token) const;
+  ReasoningStream::Phase phase() const { return reasoning_ ? reasoning_->phase() : ReasoningStream::Phase::content; }
+  std::string_view rest_of_reasoning_close() const { return reasoning_ ? reasoning_->rest_of_close() : ""; }
+  const CallStream& calls() const { return calls_; }
+
  private:
   std::string_view visible_bytes(Token token) const;
   Delta filter(std::string_view bytes, bool last);
 
   Tokenizer tokenizer_;
+  std::vector<Token> end_tokens_;
   bool strip_space_;
+  bool reads_calls_;
   Utf8Stream characters_;
   std::optional<ReasoningStream> reasoning_;
+  std::optional<ResponseStream> response_;
+  CallStream calls_;
   StopStream stops_;
 };
 

@@ -94,6 +94,16 @@ bool ReasoningStream::awaits(std::string_view text) const {
   return (state_ == State::before_reasoning || state_ == State::reasoning) && text == kReasoningClose;
 }
 
+ReasoningStream::Phase ReasoningStream::phase() const {
+  if (state_ == State::start && !opened_) return Phase::undecided;
+  if (state_ == State::before_content) return Phase::after_reasoning;
+  return state_ == State::content ? Phase::content : Phase::reasoning;
+}
+
+std::string_view ReasoningStream::rest_of_close() const {
+  return kReasoningClose.substr(partial_match(held_, kReasoningClose));
+}
+
 // Models often write the opening tag even when the template already has.
 void ReasoningStream::read_start(bool last) {
   const size_t start = std::min(held_.find_first_not_of(kWhiteSpace), held_.size());
@@ -120,6 +130,29 @@ std::string ReasoningStream::read_reasoning(bool last) {
 void ReasoningStream::skip_white_space(State next) {
   held_.erase(0, held_.find_first_not_of(kWhiteSpace));
   if (!held_.empty()) state_ = next;
+}
+
+std::string ResponseStream::push(std::string_view text, bool last) {
+  constexpr std::string_view kOpen = "<response>";
+  constexpr std::string_view kClose = "</response>";
+  held_ += text;
+  if (state_ == State::start) {
+    if (held_.starts_with(kOpen)) {
+      held_.erase(0, kOpen.size());
+      state_ = State::inside;
+    } else if (last || !kOpen.starts_with(held_)) {
+      state_ = State::outside;
+    } else {
+      return {};
+    }
+  }
+  if (state_ == State::inside) {
+    const size_t close = held_.find(kClose);
+    if (close == kNone) return take(held_, held_.size() - (last ? 0 : partial_match(held_, kClose)));
+    held_.erase(close, kClose.size());
+    state_ = State::outside;
+  }
+  return take(held_, kNone);
 }
 
 }  // namespace caravan

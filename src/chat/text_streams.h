@@ -14,6 +14,9 @@ namespace caravan {
 
 inline constexpr std::string_view kReasoningOpen = "<think>";
 inline constexpr std::string_view kReasoningClose = "</think>";
+// Mistral's, as control tokens.
+inline constexpr std::string_view kOtherReasoningOpen = "[THINK]";
+inline constexpr std::string_view kOtherReasoningClose = "[/THINK]";
 inline constexpr std::string_view kWhiteSpace = " \t\r\n";
 
 // Bytes in, whole characters out. Each invalid run becomes U+FFFD, as in Python's and Rust's lossy decoding.
@@ -43,11 +46,16 @@ class StopStream {
 // Parts a leading <think> block from the content, and drops its tags and the white space around them.
 class ReasoningStream {
  public:
+  enum class Phase { undecided, reasoning, after_reasoning, content };
+
   explicit ReasoningStream(bool opened) : opened_(opened) {}
 
   Delta push(std::string_view text, bool last);
   // Whether `text` is a tag that would open or close the reasoning here.
   bool awaits(std::string_view text) const;
+  Phase phase() const;
+  // What must still be written to close the reasoning.
+  std::string_view rest_of_close() const;
 
  private:
   enum class State { start, before_reasoning, reasoning, before_content, content };
@@ -57,6 +65,18 @@ class ReasoningStream {
   void skip_white_space(State next);
 
   bool opened_;
+  State state_ = State::start;
+  std::string held_;
+};
+
+// Drops the <response> tags that Granite 3 puts around the content after its reasoning.
+class ResponseStream {
+ public:
+  std::string push(std::string_view text, bool last);
+
+ private:
+  enum class State { start, inside, outside };
+
   State state_ = State::start;
   std::string held_;
 };

@@ -24,6 +24,14 @@ void print_json(std::span<const Token> ids, std::string_view text) {
   result.print();
 }
 
+void report_tool_format(ToolFormat format) {
+  if (format == ToolFormat::described) {
+    return log_info("This template has no tool format that Caravan reads, so `serve` describes the tools itself.");
+  }
+  constexpr std::string_view kNames[] = {"", "Hermes", "Llama 3", "Mistral (list)", "Mistral (named)", "Granite"};
+  log_detail("Tool format: {}", kNames[static_cast<int>(format)]);
+}
+
 void render_chat(const CommonArguments& common, const Tokenizer& tokenizer) {
   const auto chat_template = load_chat_template(common.model, common.load.chat_template);
   if (!chat_template) fail("{} has no chat template; give one with --chat-template FILE", common.model);
@@ -38,6 +46,7 @@ void render_chat(const CommonArguments& common, const Tokenizer& tokenizer) {
     }
   }
   const Prompt prompt = chat_prompt(tokenizer, *chat_template, input["messages"], input.value("tools", Json()));
+  if (!input.value("tools", Json()).empty()) report_tool_format(chat_template->tool_format());
   if (common.json) return print_json(prompt.ids, prompt.text);
   write_output(prompt.text);
   if (is_terminal(stdout) && !prompt.text.ends_with('\n')) write_output("\n");

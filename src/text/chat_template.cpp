@@ -1,9 +1,12 @@
 #include "text/chat_template.h"
 
 #include <algorithm>
+#include <mutex>
 
+#include "base/encoding.h"
 #include "text/chat_template_messages.h"
 #include "text/chat_template_source.h"
+#include "text/chat_template_tools.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/from_json.h"
 #include "text/jinja/operators.h"
@@ -143,6 +146,38 @@ class Fitter {
   std::string problem_;  // with the last form tried, which is past the faults that rewriting mends
 };
 
+// Follows the text that is to be continued. Digits alone, like the tags above.
+constexpr std::string_view kEndMark = "58204716930582047169";
+
+void check_continuable(const Value& last) {
+  if (!conversation::has_role(last, "assistant") || conversation::field(last, "tool_calls").truthy()) {
+    fail("to be continued, the last message must be the assistant's, and have no tool calls");
+  }
+}
+
+// A template that trims its messages trims the space after the mark. The text is then trimmed too, as in transformers.
+MarkedText cut_at_end_mark(MarkedText prompt) {
+  size_t end = prompt.text.rfind(kEndMark);
+  if (end == std::string::npos) fail("the chat template leaves out the message that is to be continued. {}", kAdvice);
+  if (prompt.text[end + kEndMark.size()] != ' ' && end > 0) end = prompt.text.find_last_not_of(" \t\r\n", end - 1) + 1;
+  prompt.text.resize(end);
+  std::erase_if(prompt.supplied, [&](const ByteRange& range) { return range.begin >= end; });
+  for (ByteRange& range : prompt.supplied) range.end = std::min(range.end, end);
+  return prompt;
+}
+
+void add_variables(const Json& given, jinja::Dict& variables) {
+  const Value object = jinja::from_json(given);
+  if (!object.is(jinja::Kind::kDict)) fail("the chat template's variables must be a JSON object");
+  for (const auto& [key, value] : object.entries()) {
+    const std::string& name = key.bytes();
+    if (name == "messages" || name == "tools" || name == "add_generation_prompt" || name.ends_with("_token")) {
+      fail("the chat template's variable \"{}\" cannot be replaced; leave it out", printable(name));
+    }
+    variables.set(name, value);
+  }
+}
+
 }  // namespace
 
 struct ChatTemplate::Parts {
@@ -160,6 +195,41 @@ struct ChatTemplate::Parts {
     return ChatTemplate(std::move(parts));
   }
 
+  MarkedText render(const Messages& messages, const Value& tools, const RenderOptions& options) const {
+    const std::optional<Program>& program = tool_use && !tools.is(jinja::Kind::kNone) ? tool_use : standard;
+    if (!program) fail("none of the model's chat templates is named \"default\". {}", kAdvice);
+    if (!program->parsed) fail("the chat template cannot be read: {}. {}", program->problem, kAdvice);
+
+    const auto variables = tokens->copy();
+    variables->set("tools", tools);
+    variables->set("documents", Value());
+    variables->set("add_generation_prompt", Value::boolean(!options.continues));
+    if (options.variables) add_variables(*options.variables, *variables);
+    return Fitter(*program->parsed, *variables)
+        .render(program->knows_developer ? messages : conversation::with_developer_as_system(messages));
+  }
+
+  const conversation::ToolSupport& tool_support() const {
+    std::call_once(probed, [&] {
+      const auto run = [&](const Messages& messages, const Value& tools) { return render(messages, tools, {}).text; };
+      const std::optional<Program>& program = tool_use ? tool_use : standard;
+      if (program) support = conversation::probe_tools(program->text, run);
+    });
+    return support;
+  }
+
+  // Leaves in `tools` what the template is to be given.
+  Messages adapt(const Messages& messages, Value& tools) const {
+    if (!tools.truthy()) tools = Value();
+    // Beside a template for tools, the standard one knows nothing of calls.
+    const auto used = tool_use && !tools.truthy() ? conversation::ToolSupport() : tool_support();
+    Messages adapted = conversation::with_tools_adapted(conversation::with_string_content(messages), tools, used);
+    if (used.format == ToolFormat::described) tools = Value();
+    return adapted;
+  }
+
+  mutable std::once_flag probed;
+  mutable conversation::ToolSupport support;
   std::optional<Program> standard;
   std::optional<Program> tool_use;
   std::shared_ptr<jinja::Dict> tokens = jinja::Dict::make();
@@ -192,22 +262,18 @@ Metadata ChatTemplate::gguf_keys() const {
   return keys;
 }
 
-MarkedText ChatTemplate::render(const Json& messages, const Json& tools) const {
+MarkedText ChatTemplate::render(const Json& messages, const Json& tools, const RenderOptions& options) const {
   Messages prepared = conversation::prepare(jinja::from_json(messages));
-  const Value tool_list = jinja::from_json(tools);
+  Value tool_list = jinja::from_json(tools);
   conversation::check_tools(tool_list);
+  if (options.continues) check_continuable(prepared.back());
+  if (options.adapts) prepared = parts_->adapt(prepared, tool_list);
+  if (!options.continues) return parts_->render(prepared, tool_list, options);
 
-  const bool for_tools = parts_->tool_use && !tool_list.is(jinja::Kind::kNone);
-  const std::optional<Program>& program = for_tools ? parts_->tool_use : parts_->standard;
-  if (!program) fail("none of the model's chat templates is named \"default\". {}", kAdvice);
-  if (!program->parsed) fail("the chat template cannot be read: {}. {}", program->problem, kAdvice);
-  if (!program->knows_developer) prepared = conversation::with_developer_as_system(prepared);
-
-  const auto variables = parts_->tokens->copy();
-  variables->set("tools", tool_list);
-  variables->set("documents", Value());
-  variables->set("add_generation_prompt", Value::boolean(true));
-  return Fitter(*program->parsed, *variables).render(prepared);
+  prepared.back() = conversation::with_text_appended(prepared.back(), fmt::format("{} ", kEndMark));
+  return cut_at_end_mark(parts_->render(prepared, tool_list, options));
 }
+
+ToolFormat ChatTemplate::tool_format() const { return parts_->tool_support().format; }
 
 }  // namespace caravan

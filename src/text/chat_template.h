@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "base/file.h"
 #include "base/json.h"
@@ -10,6 +11,25 @@
 #include "text/marked_text.h"
 
 namespace caravan {
+
+// How a model writes tool calls.
+enum class ToolFormat {
+  described,  // the template has no tools, or none of the formats below, so the system prompt asks for Hermes's
+  hermes,
+  llama3,
+  mistral_list,   // [TOOL_CALLS] and a JSON array
+  mistral_named,  // [TOOL_CALLS]name[ARGS]{...}
+  granite,
+};
+
+// What the id of a tool call is made of.
+inline constexpr std::string_view kIdCharacters = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+
+struct RenderOptions {
+  const Json* variables = nullptr;  // an object of more for the template, whose strings are the caller's text
+  bool continues = false;           // the prompt ends inside the last message, which is the assistant's
+  bool adapts = false;              // no tool, call or result is lost, even where transformers would lose it
+};
 
 // Immutable, and safe from several threads.
 class ChatTemplate {
@@ -24,7 +44,8 @@ class ChatTemplate {
   Metadata gguf_keys() const;
 
   // The prompt, ready for the reply. `messages` is an array in OpenAI's form; `tools` is an array or null.
-  MarkedText render(const Json& messages, const Json& tools) const;
+  MarkedText render(const Json& messages, const Json& tools, const RenderOptions& options = {}) const;
+  ToolFormat tool_format() const;
 
  private:
   struct Parts;

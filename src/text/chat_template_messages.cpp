@@ -17,31 +17,7 @@ using jinja::Value;
 // Any other role stays the caller's text: a template may print '<|' + role + '|>'.
 constexpr std::string_view kKnownRoles = "system developer user assistant tool function ipython";
 
-// None if `owner` is not a dict or has no such field.
-Value field(const Value& owner, std::string_view name) {
-  const Value* value = owner.is(Kind::kDict) ? owner.entries().find(name) : nullptr;
-  return value ? *value : Value();
-}
-
-Value with_field(const Value& owner, std::string_view name, const Value& value) {
-  auto entries = owner.entries().copy();
-  entries->set(name, value);
-  return Value::dict(std::move(entries));
-}
-
-bool has_role(const Value& message, std::string_view roles) {
-  return jinja::is_one_of(field(message, "role").bytes(), roles);
-}
-
 bool is_system(const Value& message) { return has_role(message, "system developer"); }
-
-Value join(const Value& first, std::string_view separator, const Value& second) {
-  jinja::TextBuilder out;
-  out.append(first.text());
-  if (first.truthy() && second.truthy()) out.append(separator);
-  out.append(second.text());
-  return Value::string(out.take());
-}
 
 Value content_text(const Value& message) {
   Value content = field(message, "content");
@@ -152,6 +128,29 @@ Messages fold_system_messages(const Messages& messages, size_t first) {
 }
 
 }  // namespace
+
+Value field(const Value& owner, std::string_view name) {
+  const Value* value = owner.is(Kind::kDict) ? owner.entries().find(name) : nullptr;
+  return value ? *value : Value();
+}
+
+Value with_field(const Value& owner, std::string_view name, const Value& value) {
+  auto entries = owner.entries().copy();
+  entries->set(name, value);
+  return Value::dict(std::move(entries));
+}
+
+bool has_role(const Value& message, std::string_view roles) {
+  return jinja::is_one_of(field(message, "role").bytes(), roles);
+}
+
+Value join(const Value& first, std::string_view separator, const Value& second) {
+  jinja::TextBuilder out;
+  out.append(first.text());
+  if (first.truthy() && second.truthy()) out.append(separator);
+  out.append(second.text());
+  return Value::string(out.take());
+}
 
 Messages prepare(const Value& messages) {
   if (!messages.is(Kind::kList) || !messages.truthy()) fail("\"messages\" must be an array of at least one message");

@@ -9,6 +9,14 @@ namespace caravan::conversation {
 
 using Messages = std::vector<jinja::Value>;  // dicts
 
+// None if `owner` is not a dict or has no such field.
+jinja::Value field(const jinja::Value& owner, std::string_view name);
+jinja::Value with_field(const jinja::Value& owner, std::string_view name, const jinja::Value& value);
+// `roles` are separated by spaces.
+bool has_role(const jinja::Value& message, std::string_view roles);
+// Two strings, with `separator` between them unless one is empty.
+jinja::Value join(const jinja::Value& first, std::string_view separator, const jinja::Value& second);
+
 // Validates, then prepares as transformers does: null fields go, and reasoning is offered under each usual name.
 // Known roles become the template's own text.
 Messages prepare(const jinja::Value& messages);
