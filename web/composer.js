@@ -10,15 +10,19 @@ const field = byId("message");
 const action = byId("send");
 // A phone's keyboard has no Shift+Enter, so there Enter makes a new line.
 const isTouched = matchMedia("(pointer: coarse)");
+const drafts = new Map(); // what was left in the box for other chats
 let shown = null;
 
+// All new chats share a draft, since one cannot be returned to.
+const draftKey = (chat) => (chat.record?.messages.length === 0 ? "new" : chat);
 const canSend = (chat) => !chat.run && field.value.trim() !== "" && modelOf(chat) !== undefined;
 
 function draw() {
   const chat = openChat();
   if (shown && chat !== shown) {
-    shown.draft = field.value;
-    field.value = chat.draft ?? "";
+    drafts.set(draftKey(shown), field.value);
+    field.value = drafts.get(draftKey(chat)) ?? "";
+    drafts.delete(draftKey(chat));
     fitField();
   }
   shown = chat;
