@@ -88,7 +88,7 @@ Job embedding_job(const Field& body, const Field& input, Form form) {
   // An empty string alone is no input: it asks Ollama to load the model.
   const bool is_one = input.is_string() && !input.is_blank();
   for (const Field& text : input.is_array() ? input.items(kMostEmbeddings) : std::vector(is_one ? 1 : 0, input)) {
-    if (text.string().empty()) text.refuse("must not be empty");
+    if (text.string_within(kMostTokenizedBytes).empty()) text.refuse("must not be empty");
     job.inputs.emplace_back(RawText{text.string()});
   }
   const Field dimensions = body["dimensions"];

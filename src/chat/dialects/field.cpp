@@ -84,6 +84,11 @@ const std::string& Field::string() const {
   return value_->get_ref<const std::string&>();
 }
 
+const std::string& Field::string_within(size_t most_bytes) const {
+  if (string().size() > most_bytes) refuse(fmt::format("has {} bytes, and the limit is {}", string().size(), most_bytes));
+  return string();
+}
+
 std::string Field::string_or(std::string_view fallback) const { return *this ? string() : std::string(fallback); }
 
 const std::string& Field::one_of(std::initializer_list<std::string_view> words) const {

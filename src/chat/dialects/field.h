@@ -49,6 +49,7 @@ class Field {
   bool is_blank() const;
 
   const std::string& string() const;
+  const std::string& string_within(size_t most_bytes) const;
   std::string string_or(std::string_view fallback = {}) const;
   // A string that must be among `words`.
   const std::string& one_of(std::initializer_list<std::string_view> words) const;

@@ -102,6 +102,9 @@ std::vector<PreparedRequest> prepare(Job& job, const Preparer& preparer, int con
 }
 
 JsonText count_tokens(const Field& body, const Preparer& preparer) {
+  if (const size_t size = body.json().text().size(); size > kMostTokenizedBytes) {
+    fail("there are {} bytes to count, and the limit is {}; count them in parts", size, kMostTokenizedBytes);
+  }
   Job job = read_anthropic_message(body);
   job.settings.input = std::move(job.inputs.front());
   return object({{"input_tokens", preparer.prompt(job.settings).ids.size()}});
@@ -109,12 +112,8 @@ JsonText count_tokens(const Field& body, const Preparer& preparer) {
 
 JsonText tokenize(const Field& body, const Preparer& preparer) {
   const Tokenizer& tokenizer = preparer.tokenizer();
-  const Field content = body["content"];
-  if (content.string().size() > kMostTokenizedBytes) {
-    content.refuse(fmt::format("has {} bytes, and the limit is {}", content.string().size(), kMostTokenizedBytes));
-  }
-  const MarkedText text =
-      body["parse_special"].flag_or(true) ? MarkedText{content.string()} : as_plain_text(content.string());
+  const std::string& content = body["content"].string_within(kMostTokenizedBytes);
+  const MarkedText text = body["parse_special"].flag_or(true) ? MarkedText{content} : as_plain_text(content);
   const std::vector<Token> ids =
       body["add_special"].flag_or(false) ? raw_prompt(tokenizer, text).ids : tokenizer.encode(text);
   if (!body["with_pieces"].flag_or(false)) return object({{"tokens", ids}});

@@ -15,6 +15,6 @@ inline constexpr size_t kMostScores = 500'000;  // log-probabilities that are he
 inline constexpr size_t kMostStops = 64;
 inline constexpr size_t kMostStopBytes = 256;
 inline constexpr size_t kMostBiases = 4096;
-inline constexpr size_t kMostTokenizedBytes = size_t{1} << 20;
+inline constexpr size_t kMostTokenizedBytes = size_t{1} << 20;  // of a text that is tokenized whatever the context
 
 }  // namespace caravan::dialects

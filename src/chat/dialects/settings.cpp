@@ -125,9 +125,8 @@ void read_sampling(const Field& holder, Job& job) {
 std::vector<std::string> read_stops(const Field& field) {
   std::vector<std::string> stops;
   for (const Field& stop : field.is_string() ? std::vector{field} : field.items(kMostStops)) {
-    if (stop.string().size() > kMostStopBytes) stop.refuse(fmt::format("is longer than {} bytes", kMostStopBytes));
     // An empty box in a form.
-    if (!stop.is_blank()) stops.push_back(stop.string());
+    if (!stop.string_within(kMostStopBytes).empty()) stops.push_back(stop.string());
   }
   return stops;
 }
