@@ -14,10 +14,14 @@ from api_clients import Clients, post
 from langchain_openai import ChatOpenAI, OpenAIEmbeddings
 from serving import serving
 
+# The client calls text completions deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
+
 CONTEXT = 1024
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 TEXT = "The café in Paris sells"
 LONG = "one two three " * 400
+# The answer to QUESTION is seven tokens and the end token.
 GREEDY = {"temperature": 0, "max_tokens": 8}
 OPTIONS = {"temperature": 0, "num_predict": 8}
 
@@ -89,7 +93,7 @@ def reference(smollm):
 
 def test_openai_chat_whole_and_streamed(api, reference):
     whole = api.chat(messages=QUESTION, **GREEDY)
-    assert (whole.choices[0].message.content, whole.choices[0].finish_reason) == (reference.answer, "length")
+    assert (whole.choices[0].message.content, whole.choices[0].finish_reason) == (reference.answer, "stop")
     assert (whole.usage.prompt_tokens, whole.usage.completion_tokens) == (len(reference.prompt), 8)
 
     options = {"stream_options": {"include_usage": True}, **GREEDY}
@@ -250,7 +254,7 @@ def test_openai_tool_round_trip(api):
 def test_responses(api, reference):
     options = {"model": api.model, "input": QUESTION[0]["content"], "temperature": 0}
     whole = api.openai.responses.create(max_output_tokens=8, **options)
-    assert (whole.output_text, whole.status) == (reference.answer, "incomplete")
+    assert (whole.output_text, whole.status) == (reference.answer, "completed")
     with api.openai.responses.stream(max_output_tokens=8, **options) as stream:
         events = list(stream)
         final = stream.get_final_response()
@@ -265,6 +269,8 @@ def test_responses(api, reference):
         [call] = stream.get_final_response().output
     assert Weather.model_validate_json(call.arguments)
 
+    with api.openai.responses.stream(max_output_tokens=2, **options) as stream:
+        assert stream.get_final_response().incomplete_details.reason == "max_output_tokens"
     assert api.respond(input=[]).output == []
     with pytest.raises(openai.BadRequestError, match="previous_response_id"):
         api.respond(input="Hi", previous_response_id="resp_1")
@@ -273,7 +279,7 @@ def test_responses(api, reference):
 def test_anthropic_messages(api, reference):
     options = {"model": api.model, "messages": QUESTION, "max_tokens": 8, "extra_body": {"temperature": 0}}
     whole = api.anthropic.messages.create(**options)
-    assert ([block.text for block in whole.content], whole.stop_reason) == ([reference.answer], "max_tokens")
+    assert ([block.text for block in whole.content], whole.stop_reason) == ([reference.answer], "end_turn")
     with api.anthropic.messages.stream(**options) as stream:
         assert "".join(stream.text_stream) == reference.answer
         usage = stream.get_final_message().usage
@@ -313,18 +319,19 @@ def test_claude_codes_changing_lines_leave_the_prompt_as_it_is(api, reference):
 
 def test_ollama_chat_and_generate(api, reference):
     whole = api.ollama.chat(api.model, QUESTION, options=OPTIONS | {"num_ctx": 8192, "num_gpu": 1})
-    assert (whole.message.content, whole.done_reason) == (reference.answer, "length")
+    assert (whole.message.content, whole.done_reason) == (reference.answer, "stop")
     assert (whole.prompt_eval_count, whole.eval_count) == (len(reference.prompt), 8)
     assert whole.total_duration > whole.eval_duration > 0
     lines = list(api.ollama.chat(api.model, QUESTION, options=OPTIONS, stream=True))
     assert "".join(line.message.content for line in lines) == reference.answer
-    assert [line.done for line in lines] == [False] * 8 + [True]
+    assert [line.done for line in lines] == [False] * 7 + [True]
     assert Home.model_validate_json(
         api.ollama.chat(api.model, QUESTION, format=Home.model_json_schema()).message.content
     )
 
+    end = reference.tokenizer.eos_token_id
     first = api.ollama.generate(api.model, QUESTION[0]["content"], options=OPTIONS)
-    assert (first.response, first.context) == (reference.answer, reference.prompt + reference.reply)
+    assert (first.response, first.context) == (reference.answer, reference.prompt + reference.reply + [end])
     second = api.ollama.generate(api.model, "Why?", context=first.context, options={"num_predict": 1})
     assert second.context[:-1] == first.context + reference.chat_ids([{"role": "user", "content": "Why?"}])
     raw = api.ollama.generate(api.model, reference.tokenizer.decode(reference.prompt), raw=True, options=OPTIONS)
@@ -343,7 +350,7 @@ def test_langchain(api, server, reference):
     first, *rest = model.bind_tools([Weather], tool_choice="Weather", strict=True).stream(QUESTION)
     [call] = sum(rest, first).tool_calls
     assert Weather.model_validate(call["args"])
-    with pytest.raises(openai.BadRequestError, match="context_length_exceeded"):
+    with pytest.raises(openai.BadRequestError, match="no room for a reply"):
         model.invoke(LONG)
 
 
@@ -364,10 +371,12 @@ def test_a_prompt_longer_than_the_context_gets_400_with_both_counts(api, referen
 
 def test_an_unknown_model_or_a_path_gets_404(api, smollm):
     for name in ("no-such-model", str(smollm)):
-        with pytest.raises(openai.NotFoundError, match="model_not_found"):
+        with pytest.raises(openai.NotFoundError, match="not found") as caught:
             api.openai.chat.completions.create(model=name, messages=QUESTION)
-        with pytest.raises(anthropic.NotFoundError, match="not_found_error"):
+        assert caught.value.code == "model_not_found"
+        with pytest.raises(anthropic.NotFoundError, match="not found") as caught:
             api.anthropic.messages.create(model=name, messages=QUESTION, max_tokens=1)
+        assert caught.value.body["error"]["type"] == "not_found_error"
         with pytest.raises(ollama.ResponseError, match="status code: 404"):
             api.ollama.show(name)
 

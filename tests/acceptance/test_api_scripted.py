@@ -15,6 +15,9 @@ from api_clients import HTTP, Clients, post
 from hub_user import REPO, VOCABULARY, WEIGHTS, WIDTH, folder_files, tiny_tensors
 from serving import serving
 
+# The client calls text completions deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
+
 THOUGHT = "Two cities."
 # Python ends a line at U+2028.
 SAID = "I will\u2028ask."
