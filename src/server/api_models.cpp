@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cctype>
+#include <mutex>
 
 #include "base/log.h"
 #include "base/stopwatch.h"
 #include "chat/dialects/writer.h"
+#include "chat/infill.h"
 #include "cluster/digest.h"
+#include "runtime/model_files.h"
 
 namespace caravan {
 namespace {
@@ -18,6 +21,8 @@ using dialects::timestamp;
 
 // Clients compare it with Ollama's versions to learn which fields they may send, so it is not our own.
 constexpr std::string_view kOllamaVersion = "0.12.11";
+// Continue looks for this word of Go's templates.
+constexpr const char* kInsertMark = "{# .Suffix #}";
 constexpr double kProgressSeconds = 0.1;
 constexpr double kCenturySeconds = 100.0 * 365 * 86'400;
 
@@ -70,11 +75,18 @@ JsonText ollama_entry(const OfferedModel& model, const ModelDetails& details) {
                  {"details", details_json(details)}});
 }
 
-JsonText capabilities(const ModelDetails& details) {
-  const auto mentions = [&](const char* word) { return details.chat_template.find(word) != std::string::npos; };
+// Only the tokenizer tells, and reading one takes tens of megabytes.
+bool fills_middle(const OfferedModel& model) {
+  static std::mutex one_at_a_time;
+  const std::lock_guard lock(one_at_a_time);
+  return can_infill(ModelFiles(model.source, true).tokenizer());
+}
+
+JsonText capabilities(const ModelDetails& details, bool inserts) {
   JsonText result = array({"completion"});
   if (!details.chat_template.empty()) result.push("tools");
-  if (mentions("<think>") || mentions("enable_thinking")) result.push("thinking");
+  if (template_thinks(details.chat_template)) result.push("thinking");
+  if (inserts) result.push("insert");
   return result;
 }
 
@@ -131,6 +143,7 @@ JsonText ollama_ps(const Host& host) {
 JsonText ollama_show(const Host& host, std::string_view name) {
   const OfferedModel model = host.offer().find(name);
   const ModelDetails details = host.offer().describe(model);
+  const bool inserts = fills_middle(model);
   JsonText info = object({{"general.architecture", details.family}, {"general.parameter_count", details.parameters}});
   info.set(details.family + ".context_length", details.trained_context);
   info.set(details.family + ".embedding_length", details.width);
@@ -138,10 +151,10 @@ JsonText ollama_show(const Host& host, std::string_view name) {
   return object({{"license", details.licence},
                  {"modelfile", fmt::format("FROM {}\n", tagged(model.name))},
                  {"parameters", parameters_text(host, model)},
-                 {"template", details.chat_template},
+                 {"template", details.chat_template + (inserts ? kInsertMark : "")},
                  {"details", details_json(details)},
                  {"model_info", info},
-                 {"capabilities", capabilities(details)},
+                 {"capabilities", capabilities(details, inserts)},
                  {"modified_at", timestamp(model.modified)}});
 }
 

@@ -255,6 +255,7 @@ REFUSALS = [
     (CHAT, {"temperature": "hot"}, 'temperature must be a number from 0 to 1000, not "hot"'),
     (CHAT, {"max_tokens": 2**40}, "max_tokens must be an integer"),
     (CHAT, {"n": 17}, "n must be an integer from 1 to 16"),
+    (CHAT, {"n": 9, "tools": TOOLS}, "the limit of n times the prompts is 8"),
     (CHAT, {"stop": ["x", 1]}, "stop[1] must be a string"),
     (CHAT, {"logit_bias": {"999": 1}}, "logit_bias has the token id 999"),
     (CHAT, {"tools": TOOLS, "tool_choice": {"type": "function", "function": {"name": "x"}}}, "tool_choice names"),

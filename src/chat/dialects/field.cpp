@@ -85,7 +85,8 @@ const std::string& Field::string() const {
 }
 
 const std::string& Field::string_within(size_t most_bytes) const {
-  if (string().size() > most_bytes) refuse(fmt::format("has {} bytes, and the limit is {}", string().size(), most_bytes));
+  if (string().size() > most_bytes)
+    refuse(fmt::format("has {} bytes, and the limit is {}", string().size(), most_bytes));
   return string();
 }
 

@@ -51,11 +51,14 @@ void keep_within(int context, Generation& generation) {
   generation.max_tokens = std::min(generation.max_tokens.value_or(room), room);
 }
 
-void check_totals(const Request& settings, size_t requests, size_t tokens) {
+void check_totals(const Generation& latest, size_t requests, size_t tokens) {
+  if (latest.constraint && requests > kMostConstrained) {
+    fail("with tools, a format or a grammar, the limit of n times the prompts is {}", kMostConstrained);
+  }
   if (requests > 1 && tokens > kMostBatchTokens) {
     fail("the prompts have more than {} tokens together; send fewer in one request", kMostBatchTokens);
   }
-  if (settings.scores_prompt && tokens * (1 + settings.alternatives.value_or(0)) > kMostScores) {
+  if (latest.scores_prompt && tokens * (1 + latest.alternatives.value_or(0)) > kMostScores) {
     fail("echo and logprobs ask for more than {} log-probabilities; send fewer prompts, or lower logprobs",
          kMostScores);
   }
@@ -95,7 +98,7 @@ std::vector<PreparedRequest> prepare(Job& job, const Preparer& preparer, int con
       if (!job.history.empty()) put_history_first(job, generation, tokenizer, context);
       if (own_context < context) keep_within(own_context, generation);
       tokens += generation.prompt.size();
-      check_totals(request, prepared.size(), tokens);
+      check_totals(generation, prepared.size(), tokens);
     }
   }
   return prepared;

@@ -8,6 +8,7 @@ namespace caravan::dialects {
 inline constexpr size_t kMostJsonValues = 200'000;
 inline constexpr int kMostChoices = 16;
 inline constexpr size_t kMostCompletions = 128;  // prompts times choices
+inline constexpr size_t kMostConstrained = 8;    // the same under a constraint, of which each has megabytes
 inline constexpr size_t kMostEmbeddings = 1024;
 inline constexpr size_t kMostBatchTokens = 300'000;  // of several prompts together
 inline constexpr int kMostAlternatives = 20;
