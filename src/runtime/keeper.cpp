@@ -66,6 +66,7 @@ uint64_t make_room(HostState& host, const Resident& newcomer, uint64_t bytes) {
 void load(HostState& host, Resident& model) {
   LoadOptions options = host.options.load;
   options.needs_text = true;
+  options.constrains = true;
   options.concurrent = host.options.parallel;
   options.reserved_bytes = host.options.reserved_bytes;
   if (host.offer.first() && !is_first(host, model.offered)) options.chat_template.reset();

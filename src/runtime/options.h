@@ -34,6 +34,7 @@ struct LoadOptions {
   int concurrent = 1;               // this many sequences may run together, as far as the pages go
   bool context_is_a_limit = false;  // a model that was made for less than `context` gets its own
   uint64_t reserved_bytes = 0;      // of the budget, for the rest of the program
+  bool constrains = false;          // the plan holds the vocabulary's index for grammars
 
   bool uses_cluster() const { return !workers.empty() || mpi != nullptr; }
 };

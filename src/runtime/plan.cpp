@@ -25,6 +25,8 @@ constexpr uint64_t kThreadBytes = uint64_t{128} << 10;
 constexpr uint64_t kTokenizerBytes = 112;
 constexpr uint64_t kGgufKeyBytes = 96;
 constexpr uint64_t kParsingBytes = 224;
+// The same, in the index that grammars walk.
+constexpr uint64_t kIndexBytes = 40;
 // For each token of a sequence: its text, and its id in the prompt, the engine and the reply.
 constexpr uint64_t kTextBytes = 64;
 // A thread converts a panel of rows at a time while loading, and about a megabyte while writing a copy.
@@ -121,8 +123,9 @@ class Planner {
     for (const TensorSpec& tensor : tensors_)
       plan.bytes.weights += resident_bytes(spec_, tensor, plan.tensors.at(tensor.name).type);
     const uint64_t vocabulary = spec_.vocabulary;
-    plan.bytes.program = kProgramBytes + options_.reserved_bytes + plan.threads * kThreadBytes +
-                         vocabulary * (kTokenizerBytes + (model_.is_gguf ? kGgufKeyBytes : 0));
+    plan.bytes.program =
+        kProgramBytes + options_.reserved_bytes + plan.threads * kThreadBytes +
+        vocabulary * (kTokenizerBytes + (model_.is_gguf ? kGgufKeyBytes : 0) + (options_.constrains ? kIndexBytes : 0));
     plan.bytes.startup = kProgramBytes + options_.reserved_bytes + vocabulary * kParsingBytes;
     return plan;
   }
