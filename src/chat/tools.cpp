@@ -54,16 +54,10 @@ std::string literal(std::string_view text) {
 
 std::string json_literal(std::string_view text) { return literal(fmt::format("\"{}\"", text)); }
 
-// Arguments are an object whatever the schema says, and a function takes none that it does not list.
+// Arguments are an object, whatever the schema says.
 Json arguments_schema(const Tool& tool) {
   Json schema = tool.parameters ? *tool.parameters : Json{{"properties", Json::object()}};
   schema["type"] = "object";
-  const auto has = [&](const char* keyword) { return member(schema, keyword) != nullptr; };
-  const auto is_listed = [&](const Json& name) { return name.is_string() && schema["properties"].contains(name); };
-  const bool lists_all = has("properties") && (!has("required") || std::ranges::all_of(schema["required"], is_listed));
-  if (lists_all && std::ranges::none_of(std::array{"additionalProperties", "$ref", "allOf", "anyOf", "oneOf"}, has)) {
-    schema["additionalProperties"] = false;
-  }
   return schema;
 }
 

@@ -128,6 +128,18 @@ Messages with_mistral_ids(Messages messages) {
   return messages;
 }
 
+// Mistral's templates refuse a user's turn straight after results, which agents often send.
+Messages with_results_acknowledged(const Messages& messages) {
+  Messages result;
+  for (const Value& message : messages) {
+    if (!result.empty() && is_result(result.back()) && has_role(message, "user")) {
+      result.push_back(make_message("assistant", Value::own("OK.")));
+    }
+    result.push_back(message);
+  }
+  return result;
+}
+
 // Llama 3's templates take one call a turn, and print no ids, so each call is put just before its result.
 Messages with_one_call_a_turn(const Messages& messages) {
   Messages result;
@@ -244,7 +256,9 @@ ToolSupport probe_tools(std::string_view source,
 Messages with_tools_adapted(const Messages& messages, const Value& tools, const ToolSupport& support) {
   const ToolFormat format = support.format;
   Messages result = with_standard_calls(messages);
-  if (format == ToolFormat::mistral_list || format == ToolFormat::mistral_named) result = with_mistral_ids(result);
+  if (format == ToolFormat::mistral_list || format == ToolFormat::mistral_named) {
+    result = with_results_acknowledged(with_mistral_ids(result));
+  }
   if (format == ToolFormat::llama3) result = with_one_call_a_turn(result);
   if (!support.prints_calls) result = with_calls_in_content(result, format);
   if (!support.prints_results) result = with_results_from_user(result);

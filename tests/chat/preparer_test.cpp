@@ -152,7 +152,9 @@ TEST(ToolPrompts, FitEachFormatsDemands) {
   EXPECT_THAT(text, ContainsRegex(R"(lamp\[CALL_ID\][a-zA-Z0-9]{9}\[ARGS\]\{"on": true\})"));
   EXPECT_THAT(text, AllOf(HasSubstr(id_of(text, "lamp") + "lit"), HasSubstr(id_of(text, "time") + "noon")));
   const std::string unnamed = mistral.prompt({json(R"([{"role": "assistant", "tool_calls": [{"name": "a"},
-      {"name": "b"}]}, {"role": "tool", "content": "!"}, {"role": "tool", "content": "?"}])")});
+      {"name": "b"}]}, {"role": "tool", "content": "!"}, {"role": "tool", "content": "?"},
+      {"role": "user", "content": "More"}])")});
+  EXPECT_THAT(unnamed, EndsWith("?<|end|>assistant:OK.<|end|>user:More<|end|>"));
   EXPECT_THAT(unnamed, AllOf(HasSubstr(id_of(unnamed, "a") + "!"), HasSubstr(id_of(unnamed, "b") + "?")));
   EXPECT_NE(id_of(unnamed, "a"), id_of(unnamed, "b"));
 }
