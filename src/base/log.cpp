@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
+#include <string>
 
 namespace caravan {
 namespace {
@@ -19,7 +20,10 @@ void set_verbosity(Verbosity level) { current_verbosity = level; }
 Verbosity verbosity() { return current_verbosity; }
 
 void log_line(Verbosity level, std::string_view line) {
-  if (verbosity() >= level) fmt::print(stderr, "{}\n", line);
+  // Not fmt::print, which throws: a log that cannot be written must not end the work.
+  if (verbosity() < level) return;
+  const std::string whole = std::string(line) + '\n';
+  std::fwrite(whole.data(), 1, whole.size(), stderr);
 }
 
 int log_columns() {

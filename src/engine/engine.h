@@ -39,6 +39,8 @@ class Engine {
   // Ends a sequence early; what it computed stays cached. Does nothing if it has already ended.
   void stop(SequenceId sequence);
   bool idle() const { return running().empty() && failures_.empty(); }
+  // Takes in devices that have come back, which `start` does too. Only when idle.
+  void prepare();
   // Forgets finished sequences, so that later prompts are computed in full.
   void clear_cache() { scheduler_.store.forget_finished(); }
   // The most rows of prompts in each batch from now on. Sequences that are writing always get theirs.
@@ -69,7 +71,6 @@ class Engine {
   Sequences& running() { return scheduler_.running; }
   const Sequences& running() const { return scheduler_.running; }
   void check_ids(std::span<const Token> tokens) const;
-  void prepare();
   void start_over(const Capacity& capacity);
   void launch();
   std::vector<Sampled> land();

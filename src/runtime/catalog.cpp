@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <mutex>
 #include <set>
 
 #include "base/encoding.h"
@@ -17,8 +18,7 @@ namespace caravan {
 namespace {
 
 // A folder is judged by its config alone, since opening its weights may read two whole matrices.
-std::string obstacle_at(const Path& path) {
-  if (!is_present(path)) return {};
+std::string find_obstacle(const Path& path) {
   try {
     if (is_present(path / "config.json")) {
       spec_from_config(read_json_file(path / "config.json"));
@@ -29,6 +29,19 @@ std::string obstacle_at(const Path& path) {
   } catch (const std::exception& error) {
     return error.what();
   }
+}
+
+// A server asks again and again, and a header has many megabytes.
+std::string obstacle_at(const Path& path) {
+  if (!is_present(path)) return {};
+  static std::mutex mutex;
+  static std::set<std::string> sound_stamps;
+  const std::lock_guard lock(mutex);
+  const std::string stamp = stamp_of(is_present(path / "config.json") ? path / "config.json" : path);
+  if (sound_stamps.contains(stamp)) return {};
+  std::string obstacle = find_obstacle(path);
+  if (obstacle.empty()) sound_stamps.insert(stamp);
+  return obstacle;
 }
 
 // An alias, unless that would find Ollama's model instead.

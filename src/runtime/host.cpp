@@ -23,17 +23,65 @@ DeviceUse this_machine(const LoadOptions& options) {
 }
 
 std::shared_ptr<Resident> resident_called(const HostState& host, std::string_view name) {
-  const auto found = std::ranges::find_if(
-      host.residents, [&](const auto& resident) { return resident->offered.name == name && !resident->is_leaving; });
+  const auto found =
+      std::ranges::find_if(host.residents, [&](const auto& resident) { return resident->offered.name == name; });
   return found == host.residents.end() ? nullptr : *found;
 }
 
 void check_queue(HostState& host) {
-  size_t orders = 0;
+  size_t orders = host.held_back;
   for (const auto& resident : host.residents) orders += resident->orders.size();
   if (orders < static_cast<size_t>(host.options.parallel) * (1 + kWaitingForEachRunning)) return;
   ++host.totals.refused_requests;
   throw Busy(fmt::format("The server already holds {} requests. Try again shortly, or raise --parallel.", orders));
+}
+
+[[noreturn]] void fail_for_model(const HostState& host, const std::string& message) {
+  if (host.options.load.uses_cluster()) throw ClusterFailure(message);
+  throw ModelFailure(message);
+}
+
+// Calls `waiting` now and then, without the lock. Holds the lock again if that throws.
+void wait_until(HostState& host, std::unique_lock<std::mutex>& lock, const std::function<void()>& waiting,
+                const std::function<bool()>& has_happened) {
+  while (!host.models_changed.wait_for(lock, kBetweenChecks, has_happened)) {
+    if (!waiting) continue;
+    lock.unlock();
+    try {
+      waiting();
+    } catch (...) {
+      lock.lock();
+      throw;
+    }
+    lock.lock();
+  }
+}
+
+// Puts the order on its model's list.
+void place_order(HostState& host, const std::shared_ptr<Order>& order, std::string_view name,
+                 const std::function<void()>& waiting) {
+  std::unique_lock lock(host.mutex);
+  check_queue(host);
+  const std::shared_ptr<Resident> known = resident_called(host, name);
+  lock.unlock();
+  const OfferedModel offered = known ? known->offered : host.offer.find(name);
+  lock.lock();
+  check_queue(host);
+  ++host.held_back;
+  try {
+    wait_until(host, lock, waiting, [&] {
+      order->model = resident_called(host, offered.name);
+      return !order->model || !order->model->is_leaving;
+    });
+  } catch (...) {
+    --host.held_back;
+    throw;
+  }
+  --host.held_back;
+  if (!order->model) order->model = queue_for_loading(host, offered);
+  order->model->orders.push_back(order);
+  order->model->keep_seconds = host.is_first(offered) ? -1 : host.options.idle_seconds;
+  order->turn = ++host.turns;
 }
 
 }  // namespace
@@ -69,7 +117,7 @@ double Ticket::load_seconds() const { return order_->load_seconds; }
 
 void Ticket::keep_alive(double seconds) {
   const std::lock_guard lock(host_->mutex);
-  order_->model->keep_seconds = seconds;
+  if (seconds == 0 || !host_->is_first(order_->model->offered)) order_->model->keep_seconds = seconds;
   host_->models_changed.notify_all();
 }
 
@@ -86,7 +134,7 @@ std::vector<Event> Ticket::wait(double seconds) {
   std::unique_lock lock(host_->mutex);
   order.news.wait_for(lock, std::chrono::duration<double>(seconds),
                       [&] { return !order.events.empty() || !order.failure.empty() || order.is_over(); });
-  if (order.events.empty() && !order.failure.empty()) throw ModelFailure(order.failure);
+  if (order.events.empty() && !order.failure.empty()) fail_for_model(*host_, order.failure);
   return std::exchange(order.events, {});
 }
 
@@ -126,36 +174,26 @@ const Offer& Host::offer() const { return state_->offer; }
 Ticket Host::enter(std::string_view model, const std::function<void()>& waiting) {
   HostState& host = *state_;
   const auto order = std::make_shared<Order>();
-  std::unique_lock lock(host.mutex);
-  check_queue(host);
-  order->model = resident_called(host, model);
-  if (!order->model) {
-    lock.unlock();
-    const OfferedModel offered = host.offer.find(model);
-    lock.lock();
-    check_queue(host);
-    order->model = resident_called(host, offered.name);
-    if (!order->model) order->model = queue_for_loading(host, offered);
-  }
-  Resident& resident = *order->model;
-  resident.orders.push_back(order);
-  const bool was_ready = resident.stage == Resident::Stage::ready;
-  lock.unlock();
-
-  Ticket ticket(host, order);
   const Stopwatch clock;
-  while (true) {
-    std::unique_lock checking(host.mutex);
-    if (host.models_changed.wait_for(checking, kBetweenChecks,
-                                     [&] { return resident.stage >= Resident::Stage::ready; })) {
-      if (resident.stage == Resident::Stage::gone) throw ModelFailure(resident.failure);
-      order->context = resident.status.context;
-      order->load_seconds = was_ready ? 0 : clock.seconds();
-      return ticket;
-    }
-    checking.unlock();
-    if (waiting) waiting();
+  place_order(host, order, model, waiting);
+  Ticket ticket(host, order);
+
+  std::unique_lock lock(host.mutex);
+  Resident& resident = *order->model;
+  const bool was_ready = resident.stage == Resident::Stage::ready;
+  wait_until(host, lock, waiting, [&] { return resident.stage >= Resident::Stage::ready; });
+  if (resident.stage == Resident::Stage::gone) fail_for_model(host, resident.failure);
+  order->load_seconds = was_ready ? 0 : clock.seconds();
+  if (resident.status.context < resident.first_context && resident.orders.size() == 1) {
+    // An empty order makes the runner look for the workers, before a prompt is refused as too long.
+    const auto call = resident.orders.emplace_back(std::make_shared<Order>());
+    call->model = order->model;
+    call->has_started = call->looks_for_workers = true;
+    host.work_came.notify_one();
+    wait_until(host, lock, waiting, [&] { return std::ranges::count(resident.orders, call) == 0; });
   }
+  order->context = resident.status.context;
+  return ticket;
 }
 
 void Host::unload(std::string_view model) {
@@ -168,7 +206,7 @@ void Host::unload(std::string_view model) {
 HostStatus Host::status() const {
   HostState& host = *state_;
   const std::lock_guard lock(host.mutex);
-  HostStatus status{.machine = host.machine, .totals = host.totals};
+  HostStatus status{.machine = host.machine, .waiting = static_cast<int>(host.held_back), .totals = host.totals};
   status.machine.planned_bytes = claimed_bytes(host);
   for (const auto& resident : host.residents) {
     ModelStatus& model = status.models.emplace_back(resident->status);

@@ -28,6 +28,12 @@ class ModelFailure : public Error {
   using Error::Error;
 };
 
+// The same on a cluster, where a later try may succeed.
+class ClusterFailure : public ModelFailure {
+ public:
+  using ModelFailure::ModelFailure;
+};
+
 struct HostOptions {
   std::string model;  // offered first, loaded at the start and kept; may be empty
   LoadOptions load;
@@ -50,7 +56,7 @@ class Ticket {
   int context() const;
   // How long this request waited for its model to load.
   double load_seconds() const;
-  // How long the model stays after this request: 0 unloads it, and less keeps it.
+  // How long the model stays after this request: 0 unloads it, and less keeps it. The first model heeds only 0.
   void keep_alive(double seconds);
 
   // Queues the requests, once. They come from `preparer().prepare(request, context())`.

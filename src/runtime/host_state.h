@@ -21,10 +21,11 @@ struct Resident {
 
   OfferedModel offered;
   Stage stage = Stage::queued;
-  bool is_leaving = false;  // takes no new orders
-  std::string failure;      // why it did not load
-  uint64_t bytes = 0;       // of the budget
-  double keep_seconds = 0;  // when idle; for good if negative
+  bool is_leaving = false;   // new orders wait until it has gone, or may stay after all
+  int first_context = 0;     // a cluster's shrinks while a worker is away
+  std::string failure;       // why it did not load
+  uint64_t bytes = 0;        // of the budget
+  double keep_seconds = -1;  // when idle; for good if negative
   Stopwatch idle;
   std::list<std::shared_ptr<Order>> orders;  // oldest first
   ModelStatus status;
@@ -43,7 +44,9 @@ struct Order {
 
   bool has_started = false;  // from then on only the runner takes it off its model's list
   bool is_abandoned = false;
+  bool looks_for_workers = false;  // and does nothing else
   std::deque<PreparedRequest> waiting;
+  uint64_t turn = 0;  // when it came, or last got a seat
   int admitted = 0;
   int running = 0;
 
@@ -66,12 +69,15 @@ struct HostState {
   std::condition_variable models_changed;  // a model's stage, or it has no orders left
   std::condition_variable work_came;
   std::list<std::shared_ptr<Resident>> residents;  // in the order that they were asked for
+  size_t held_back = 0;                            // requests for a model that is leaving
+  uint64_t turns = 0;
   Totals totals;
   bool is_stopping = false;
 
   std::thread keeper_thread;
   std::thread runner_thread;
 
+  bool is_first(const OfferedModel& model) const { return offer.first() && offer.first()->name == model.name; }
   // Gives up the order's place in the queue, and its hold on the model.
   void release(const std::shared_ptr<Order>& order);
 };

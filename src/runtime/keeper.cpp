@@ -16,10 +16,6 @@ using Stage = Resident::Stage;
 constexpr double kLongestSleep = 3600;
 constexpr uint64_t kWholeBudget = UINT64_MAX / 2;
 
-bool is_first(const HostState& host, const OfferedModel& model) {
-  return host.offer.first() && host.offer.first()->name == model.name;
-}
-
 void unload(HostState& host, Lock& lock, std::shared_ptr<Resident> model, std::string_view why) {
   model->stage = Stage::gone;
   host.residents.remove(model);
@@ -52,7 +48,7 @@ uint64_t make_room(HostState& host, const Resident& newcomer, uint64_t bytes) {
   while (claimed_bytes(host) + bytes > budget) {
     const std::shared_ptr<Resident> model = least_needed(host);
     if (!model) break;
-    if (host.is_stopping) fail("the server is stopping");
+    if (host.is_stopping || newcomer.orders.empty()) break;
     if (model->orders.empty()) {
       unload(host, lock, model, fmt::format("to make room for {}", newcomer.offered.name));
     } else {
@@ -60,6 +56,9 @@ uint64_t make_room(HostState& host, const Resident& newcomer, uint64_t bytes) {
       host.models_changed.wait(lock);
     }
   }
+  for (const auto& model : host.residents) model->is_leaving = false;
+  host.models_changed.notify_all();
+  if (least_needed(host) && (host.is_stopping || newcomer.orders.empty())) fail("nobody waits for it any more");
   return budget - std::min(budget, claimed_bytes(host) + bytes);
 }
 
@@ -69,8 +68,8 @@ void load(HostState& host, Resident& model) {
   options.constrains = true;
   options.concurrent = host.options.parallel;
   options.reserved_bytes = host.options.reserved_bytes;
-  if (host.offer.first() && !is_first(host, model.offered)) options.chat_template.reset();
-  options.context_is_a_limit = !is_first(host, model.offered);
+  if (host.offer.first() && !host.is_first(model.offered)) options.chat_template.reset();
+  options.context_is_a_limit = !host.is_first(model.offered);
   // A worker serves one model at a time.
   if (options.uses_cluster()) make_room(host, model, kWholeBudget);
   Lock lock(host.mutex);
@@ -86,6 +85,7 @@ void load(HostState& host, Resident& model) {
   model.bytes = bytes;
   model.preparer.emplace(std::move(preparer));
   model.status = runner->status();
+  model.first_context = model.status.context;
   model.runner = std::move(runner);
   model.stage = Stage::ready;
   model.idle = {};
@@ -118,7 +118,6 @@ void load_or_give_up(HostState& host, Lock& lock, const std::shared_ptr<Resident
 double seconds_left(const HostState& host, const Resident& model) {
   // An MPI job has one session.
   if (model.stage != Stage::ready || !model.orders.empty() || host.options.load.mpi != nullptr) return kLongestSleep;
-  if (model.is_leaving) return 0;
   return model.keep_seconds < 0 ? kLongestSleep : std::min(kLongestSleep, model.keep_seconds - model.idle.seconds());
 }
 
@@ -131,12 +130,11 @@ uint64_t claimed_bytes(const HostState& host) {
 }
 
 std::shared_ptr<Resident> queue_for_loading(HostState& host, const OfferedModel& model) {
-  if (host.options.load.mpi != nullptr && !is_first(host, model)) {
+  if (host.options.load.mpi != nullptr && !host.is_first(model)) {
     throw UnknownModel("Under MPI, the server runs only the model that it was started with.");
   }
   const auto& resident = host.residents.emplace_back(std::make_shared<Resident>());
   resident->offered = model;
-  resident->keep_seconds = is_first(host, model) ? -1 : host.options.idle_seconds;
   host.models_changed.notify_all();
   return resident;
 }

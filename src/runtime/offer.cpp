@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <map>
 #include <mutex>
 
 #include "base/encoding.h"
@@ -33,9 +32,6 @@ bool is_same_file(const Path& left, const Path& right) {
 }
 
 std::vector<CatalogEntry> ready_models() {
-  // Each call reads headers of many megabytes.
-  static std::mutex one_at_a_time;
-  const std::lock_guard lock(one_at_a_time);
   std::vector<CatalogEntry> entries = catalog();
   std::erase_if(entries, [](const CatalogEntry& entry) {
     return entry.store == "copy" || entry.state != "ready" || !entry.obstacle.empty();
@@ -59,6 +55,11 @@ bool is_called(const std::string& known, std::string_view name) {
   const std::optional<HubName> known_on_hub = hub_name_of(known);
   const std::optional<HubName> named_on_hub = hub_name_of(name);
   return known_on_hub && named_on_hub && to_lower(known_on_hub->text()) == to_lower(named_on_hub->text());
+}
+
+// What apps ask for when they are told nothing but an address.
+bool is_hosted_name(std::string_view name) {
+  return name == "default" || name.starts_with("claude-") || (name.starts_with("gpt-") && !name.starts_with("gpt-oss"));
 }
 
 OfferedModel offered(const CatalogEntry& entry) {
@@ -104,6 +105,7 @@ OfferedModel Offer::find(std::string_view name) const {
     found = std::ranges::find_if(entries, [&](const CatalogEntry& entry) { return is_called(entry.name, name); });
   }
   if (found != entries.end()) return is_first(*found) ? *first_ : offered(*found);
+  if (first_ && is_hosted_name(name)) return *first_;
 
   std::vector<std::string> names;
   if (first_) names.push_back(first_->name);
@@ -118,6 +120,7 @@ OfferedModel Offer::find(std::string_view name) const {
 }
 
 ModelDetails Offer::describe(const OfferedModel& model) const {
+  // A header has many megabytes.
   static std::mutex one_at_a_time;
   const std::lock_guard lock(one_at_a_time);
   const ModelFiles files(model.source, true);

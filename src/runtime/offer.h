@@ -46,7 +46,8 @@ class Offer {
 
   // The first model first.
   std::vector<OfferedModel> models() const;
-  // Takes any case, an alias's other spellings and an added ":latest". An empty name means the first model.
+  // Takes any case, an alias's other spellings and an added ":latest". An empty name means the first model, and so
+  // do "default" and the names of OpenAI's and Anthropic's own models.
   OfferedModel find(std::string_view name) const;
   ModelDetails describe(const OfferedModel& model) const;
   // Downloads an alias or a hub name, and returns its name in the offer. `watch` is called on this thread, and may

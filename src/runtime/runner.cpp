@@ -41,17 +41,21 @@ void Runner::drop_abandoned(HostState& host, Resident& resident) {
   }
 }
 
-// A free seat goes to the order that has the fewest, so that one of many requests holds nobody up.
-std::vector<Runner::Admission> Runner::admit(const Resident& resident, int parallel) const {
+// A free seat goes to the order that has the fewest, and no order gets more than half, so that one of many requests
+// holds nobody up.
+std::vector<Runner::Admission> Runner::admit(HostState& host, const Resident& resident) const {
+  const int parallel = host.options.parallel;
+  const auto wants_seat = [&](const Order& order) { return !order.waiting.empty() && 2 * order.running < parallel; };
+  const auto rank = [&](const auto& order) { return std::tuple(!wants_seat(*order), order->running, order->turn); };
   std::vector<Admission> admissions;
-  const auto rank = [](const auto& order) { return std::pair(order->waiting.empty(), order->running); };
   while (std::ssize(seats_) + std::ssize(admissions) < parallel) {
     const auto next = std::ranges::min_element(resident.orders, {}, rank);
-    if (next == resident.orders.end() || (*next)->waiting.empty()) break;
+    if (next == resident.orders.end() || !wants_seat(**next)) break;
     Order& order = **next;
     admissions.push_back({{*next, order.admitted++}, std::move(order.waiting.front())});
     order.waiting.pop_front();
     ++order.running;
+    order.turn = ++host.turns;
   }
   return admissions;
 }
@@ -114,7 +118,8 @@ void Runner::deliver(Totals& totals, Event event) {
 void Runner::step(HostState& host, Resident& resident, bool has_readers) {
   std::unique_lock lock(host.mutex);
   drop_abandoned(host, resident);
-  std::vector<Admission> admissions = admit(resident, host.options.parallel);
+  std::vector<Admission> admissions = admit(host, resident);
+  const bool is_called_to_look = std::ranges::any_of(resident.orders, &Order::looks_for_workers);
   lock.unlock();
 
   for (Admission& admission : admissions) {
@@ -130,6 +135,7 @@ void Runner::step(HostState& host, Resident& resident, bool has_readers) {
   const uint64_t preemptions = model_->engine().work().preemptions;
   std::vector<Event> events;
   try {
+    if (is_called_to_look && responder_.idle()) model_->engine().prepare();
     events = compute(has_readers);
   } catch (const std::exception& error) {
     log_info("{} failed: {}", resident.offered.name, error.what());

@@ -53,6 +53,8 @@ Problem current_problem() {
     return {404, error.what(), dialects::Cause::unknown_model, "model"};
   } catch (const Busy& error) {
     return {429, error.what()};
+  } catch (const ClusterFailure& error) {
+    return {503, error.what()};
   } catch (const ModelFailure& error) {
     return {500, error.what()};
   } catch (const Error& error) {
