@@ -8,6 +8,7 @@
 
 #include "base/encoding.h"
 #include "base/error.h"
+#include "base/home.h"
 #include "hub/aliases.h"
 #include "model/families.h"
 #include "runtime/layout.h"
