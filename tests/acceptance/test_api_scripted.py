@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 import ollama
+import openai
 import pytest
 import safetensors.numpy
 import tokenizers
@@ -234,9 +235,23 @@ def test_models_are_pulled_listed_shown_loaded_and_unloaded(caravan, user, hub):
             client.delete(name)
         assert user.has_weights()
 
-        (user.snapshot / "tokenizer.json").write_text("{")
+
+def test_a_model_that_cannot_load_gets_500_and_no_retry(caravan, user):
+    user.call("pull", REPO)
+    with serving(caravan.binary, "--context", 10**6, env=user.env) as server:
         failed = post(server, "/v1/completions", {"model": REPO, "prompt": "ab", "stream": True})
-        assert (failed.status_code, failed.headers["x-should-retry"]) == (500, "false")
+    assert (failed.status_code, failed.headers.get("x-should-retry")) == (500, "false"), failed.text
+
+
+def test_a_failure_in_mid_stream_reaches_the_client(api):
+    # Nothing can follow the "a".
+    dead_end = {"messages": QUESTION, "extra_body": {"grammar": r'root ::= "a" [^\x00-\U0010FFFF]'}}
+    stream = api.chat(stream=True, **dead_end)
+    assert [next(stream).choices[0].delta.content for _ in range(2)] == ["", "a"]
+    with pytest.raises(openai.APIError, match="grammar|token"):
+        next(stream)
+    with pytest.raises(openai.InternalServerError):
+        api.chat(**dead_end)
 
 
 def with_part(part):
