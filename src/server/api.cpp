@@ -17,6 +17,7 @@ using dialects::Field;
 using dialects::Job;
 using dialects::JsonText;
 using dialects::Problem;
+using Turn = std::unique_lock<std::timed_mutex>;
 
 constexpr double kSliceSeconds = 0.05;
 constexpr double kKeepAliveSeconds = 3;
@@ -66,9 +67,9 @@ Problem current_problem() {
 }
 
 // Parsed, rendered and tokenized, a body takes many times its size, so large ones go through that one at a time.
-std::unique_lock<std::timed_mutex> wait_for_turn(const HttpRequest& request, HttpResponse& response) {
+Turn wait_for_turn(const HttpRequest& request, HttpResponse& response) {
   static std::timed_mutex large_bodies;
-  std::unique_lock turn(large_bodies, std::defer_lock);
+  Turn turn(large_bodies, std::defer_lock);
   while (request.body.size() > kLargeBodyBytes && !turn.try_lock_for(std::chrono::milliseconds(50))) {
     response.check_client();
   }
@@ -140,8 +141,14 @@ class Exchange {
 
   void send(const JsonText& body) { response_.send(200, kJsonType, body.text()); }
 
-  Ticket enter(std::string_view model) {
-    return host_.enter(model, [&] { response_.check_client(); });
+  // A model may take minutes to load, so others get the turn meanwhile.
+  Ticket enter(std::string_view model, Turn& turn) {
+    Ticket ticket = host_.enter(model, [&] {
+      turn = {};
+      response_.check_client();
+    });
+    if (!turn) turn = wait_for_turn(request_, response_);
+    return ticket;
   }
 
   void list(const std::function<JsonText(const Host&)>& make) {
@@ -152,7 +159,7 @@ class Exchange {
     if (!has_method("POST")) return;
     const bool pulls = request_.path == "/api/pull";
     const auto [name, streams] = [&] {
-      const auto turn = wait_for_turn(request_, response_);
+      const Turn turn = wait_for_turn(request_, response_);
       const auto tree = dialects::parse_body(request_.body);
       const Field body(*tree);
       const Field model = body["name"].is_blank() || !body["model"].is_blank() ? body["model"] : body["name"];
@@ -165,22 +172,22 @@ class Exchange {
   void consult(JsonText (*make)(const Field&, const Preparer&)) {
     if (!has_method("POST")) return;
     send([&] {
-      const auto turn = wait_for_turn(request_, response_);
+      Turn turn = wait_for_turn(request_, response_);
       const auto tree = dialects::parse_body(request_.body);
       const Field body(*tree);
-      return make(body, enter(body["model"].string_or()).preparer());
+      return make(body, enter(body["model"].string_or(), turn).preparer());
     }());
   }
 
   void run(Job (*read)(const Field&), std::string_view stream_end = {}) {
     if (!has_method("POST")) return;
-    std::unique_lock turn = wait_for_turn(request_, response_);
+    Turn turn = wait_for_turn(request_, response_);
     job_ = read(Field(*dialects::parse_body(request_.body)));
     if (job_.inputs.empty() && job_.keep_alive == 0) {
       host_.unload(job_.model);
       job_.writer->open({.model = job_.model}, {});
     } else {
-      Ticket ticket = enter(job_.model);
+      Ticket ticket = enter(job_.model, turn);
       const bool has_work = start(ticket);
       turn = {};
       send_warnings();

@@ -238,20 +238,37 @@ def test_models_are_pulled_listed_shown_loaded_and_unloaded(caravan, user, hub):
 
 def test_a_model_that_cannot_load_gets_500_and_no_retry(caravan, user):
     user.call("pull", REPO)
-    with serving(caravan.binary, "--context", 10**6, env=user.env) as server:
+    (user.snapshot / "tokenizer_config.json").write_text(json.dumps({"chat_template": "{% if"}))
+    with serving(caravan.binary, env=user.env) as server:
         failed = post(server, "/v1/completions", {"model": REPO, "prompt": "ab", "stream": True})
     assert (failed.status_code, failed.headers.get("x-should-retry")) == (500, "false"), failed.text
 
 
 def test_a_failure_in_mid_stream_reaches_the_client(api):
-    # Nothing can follow the "a".
-    dead_end = {"messages": QUESTION, "extra_body": {"grammar": r'root ::= "a" [^\x00-\U0010FFFF]'}}
+    # Nothing can follow the "a": the end token comes only at the end.
+    dead_end = {"messages": QUESTION, "extra_body": {"grammar": f'root ::= "a" {END} "b"'}}
     stream = api.chat(stream=True, **dead_end)
     assert [next(stream).choices[0].delta.content for _ in range(2)] == ["", "a"]
     with pytest.raises(openai.APIError, match="grammar|token"):
         next(stream)
     with pytest.raises(openai.InternalServerError):
         api.chat(**dead_end)
+
+
+def test_half_a_surrogate_pair_is_read_as_a_replacement_character(server):
+    rng = random.Random(1)
+    for _ in range(100):
+        text = "".join(rng.choices(["\ud83d", "\udc2a", "\\", "ud83d", "\ud7ff", "a"], k=5))
+        echoed = post(server, "/v1/completions", {"prompt": text, "echo": True, "max_tokens": 0}).json()
+        assert echoed["choices"][0]["text"] == text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def test_an_image_in_a_tools_result_does_not_end_the_conversation(server):
+    result = {"type": "tool_result", "tool_use_id": "c", "content": [{"type": "image"}]}
+    output = {"type": "function_call_output", "call_id": "c", "output": [{"type": "input_image"}]}
+    for path, body in [("/v1/messages", {"messages": with_part(result)}), ("/v1/responses", {"input": [output]})]:
+        reply = post(server, path, body)
+        assert (reply.status_code, "not text" in reply.headers["x-caravan-warning"]) == (200, True)
 
 
 def with_part(part):

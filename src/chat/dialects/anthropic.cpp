@@ -116,7 +116,7 @@ void add_system(const Field& content, Turns& turns) {
   if (!text.empty()) turns.add("system", text);
 }
 
-void add_user_blocks(const Field& content, Turns& turns) {
+void add_user_blocks(const Field& content, Turns& turns, Job& job) {
   std::optional<std::string> text;
   for (const Field& block : content.items()) {
     refuse_media(block);
@@ -125,7 +125,7 @@ void add_user_blocks(const Field& content, Turns& turns) {
       *text += block["text"].string();
     } else {
       const char* start = block["is_error"].flag_or(false) ? "Error: " : "";
-      turns.add_result(block["tool_use_id"].string(), start + read_text(block["content"]));
+      turns.add_result(block["tool_use_id"].string(), start + read_result(block["content"], job));
     }
   }
   // Templates want results straight after their calls.
@@ -143,7 +143,7 @@ void add_assistant_blocks(const Field& content, Turns& turns) {
   }
 }
 
-Chat read_messages(const Field& body) {
+Chat read_messages(const Field& body, Job& job) {
   const Field messages = body["messages"];
   if (!messages.first()) messages.refuse("must have at least one message");
   Turns turns;
@@ -155,7 +155,7 @@ Chat read_messages(const Field& body) {
     if (role == "system") {
       add_system(content, turns);
     } else if (role == "user") {
-      content.is_array() ? add_user_blocks(content, turns) : turns.add(role, content.string_or());
+      content.is_array() ? add_user_blocks(content, turns, job) : turns.add(role, content.string_or());
     } else {
       content.is_array() ? add_assistant_blocks(content, turns) : turns.add_reply(content.string_or());
     }
@@ -178,14 +178,14 @@ void read_tools(const Field& body, Job& job, Chat& chat) {
 
 Job read_anthropic_message(const Field& body) {
   Job job = start_job(body);
-  Chat chat = read_messages(body);
+  Chat chat = read_messages(body, job);
   read_tools(body, job, chat);
   // In this dialect a model does not think unless it is asked to.
   const Field thinking = body["thinking"];
   chat.thinks = thinking && thinking["type"].string() != "disabled";
   if (*chat.thinks) read_effort(body["output_config"]["effort"], chat);
   if (const Field budget = thinking["budget_tokens"]; budget && budget.integer(0) > 0) {
-    job.warnings.push_back(budget.path() + " is not supported; only max_tokens limits the thinking");
+    warn(job, budget.path() + " is not supported; only max_tokens limits the thinking");
   }
   job.inputs.emplace_back(std::move(chat));
 

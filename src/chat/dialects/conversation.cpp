@@ -47,6 +47,23 @@ std::string read_text(const Field& content) {
   return text;
 }
 
+std::string read_result(const Field& content, Job& job) {
+  if (!content.is_array()) return read_text(content);
+  std::string text;
+  for (const Field& part : content.items()) {
+    const std::string type = part["type"].string();
+    if (type.ends_with("text")) {
+      append_paragraph(text, part["text"].string());
+    } else if (type == "tool_reference") {
+      append_paragraph(text, part["tool_name"].string());
+    } else {
+      append_paragraph(text, "[not shown: only text can be read]");
+      warn(job, "a tool's result has a part that is not text, which was replaced by a note");
+    }
+  }
+  return text;
+}
+
 void Turns::add(std::string_view role, const std::string& text) {
   end_reply();
   messages_.push(object({{"role", role}, {"content", text}}));
@@ -132,8 +149,7 @@ std::vector<Tool> read_flat_tools(const Field& tools, std::string_view own_type,
     result.push_back({read_name(tool), object({{"type", "function"}, {"function", function}})});
   }
   if (skipped > 0) {
-    job.warnings.push_back(
-        fmt::format("tools has {} whose type is not \"{}\", which were left out", skipped, own_type));
+    warn(job, fmt::format("tools has {} whose type is not \"{}\", which were left out", skipped, own_type));
   }
   return result;
 }

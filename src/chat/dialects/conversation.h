@@ -13,6 +13,9 @@ namespace caravan::dialects {
 void refuse_media(const Field& part);
 // A string, or the text parts of an array on lines of their own. Empty if absent.
 std::string read_text(const Field& content);
+// The same for a tool's result, with a note in place of what is not text. The client would send such a result again
+// with every later turn, so a refusal would end the conversation.
+std::string read_result(const Field& content, Job& job);
 
 class Turns {
  public:

@@ -26,6 +26,30 @@ size_t count_values(std::string_view text) {
   return count;
 }
 
+// The first hex digit after the D of an escape such as \uD83D, which tells the halves of a surrogate pair apart.
+char surrogate_digit(std::string_view text) {
+  const bool fits = text.size() >= 6 && text.starts_with("\\u") && (text[2] | 0x20) == 'd';
+  return fits ? static_cast<char>(text[3] | 0x20) : '\0';
+}
+
+// JavaScript writes half a pair where a client has cut a text inside an emoji, and the parser would refuse that.
+// Empty if there is none.
+std::string without_lone_surrogates(std::string_view text) {
+  const auto is_at = [&](size_t at, std::string_view digits) {
+    return digits.find(surrogate_digit(text.substr(at))) != std::string_view::npos;
+  };
+  std::string mended;
+  for (size_t at = text.find('\\'); at != std::string_view::npos; at = text.find('\\', at + 2)) {
+    if (is_at(at, "89ab") && is_at(at + 6, "cdef")) {
+      at += 6;
+    } else if (is_at(at, "89abcdef")) {
+      if (mended.empty()) mended = text;
+      mended.replace(at + 2, 4, "fffd");
+    }
+  }
+  return mended;
+}
+
 std::string describe(const Json& value) {
   if (value.is_array()) return "an array";
   if (value.is_object()) return "an object";
@@ -184,7 +208,8 @@ std::shared_ptr<const Json> parse_body(std::string_view body) {
   if (const size_t count = count_values(body); count > kMostJsonValues) {
     fail("the body has {} JSON values, and the limit is {}; send less in one request", count, kMostJsonValues);
   }
-  auto tree = std::make_shared<const Json>(parse_json(body, "the body"));
+  const std::string mended = without_lone_surrogates(body);
+  auto tree = std::make_shared<const Json>(parse_json(mended.empty() ? body : mended, "the body"));
   if (!tree->is_object()) fail("the body must be a JSON object, not {}", describe(*tree));
   return tree;
 }

@@ -22,11 +22,14 @@ MarkedText as_plain_text(std::string text) {
 
 RawIds ids_to_embed(Job& job, std::string text, const Tokenizer& tokenizer, int context) {
   RawIds raw{raw_prompt(tokenizer, as_plain_text(std::move(text))).ids};
-  if (job.truncates && std::ssize(raw.ids) >= context) {
-    raw.ids.resize(context - 1);
-    const std::string warning = fmt::format("input was cut to {} tokens, as truncate allows", raw.ids.size());
-    if (job.warnings.empty() || job.warnings.back() != warning) job.warnings.push_back(warning);
+  if (std::ssize(raw.ids) < context) return raw;
+  if (!job.truncates) {
+    throw ContextExceeded(fmt::format(
+        "an input has {} tokens, and must have fewer than the context of {}; split it, or send truncate to /api/embed",
+        raw.ids.size(), context));
   }
+  raw.ids.resize(context - 1);
+  warn(job, fmt::format("input was cut to {} tokens, as truncate allows", raw.ids.size()));
   return raw;
 }
 
@@ -66,17 +69,21 @@ void check_totals(const Generation& latest, size_t requests, size_t tokens) {
 
 }  // namespace
 
+void warn(Job& job, std::string warning) {
+  if (std::ranges::find(job.warnings, warning) == job.warnings.end()) job.warnings.push_back(std::move(warning));
+}
+
 std::vector<PreparedRequest> prepare(Job& job, const Preparer& preparer, int context,
                                      const std::function<void()>& between) {
   const Tokenizer& tokenizer = preparer.tokenizer();
   Request request = std::exchange(job.settings, {});
   std::vector<Input> inputs = std::exchange(job.inputs, {});
   if (auto raw = std::exchange(job.without_template, {}); raw && !preparer.has_chat_template()) {
-    job.warnings.emplace_back("this model has no chat template, so the prompt is continued as raw text");
+    warn(job, "this model has no chat template, so the prompt is continued as raw text");
     inputs = {std::move(*raw)};
   }
   if (job.context > context) {
-    job.warnings.push_back(fmt::format("options.num_ctx is above the context of {}, which --context sets", context));
+    warn(job, fmt::format("options.num_ctx is above the context of {}, which --context sets", context));
   }
   for (const auto& bias : request.sampling.biases) check_id(bias.first, tokenizer, "logit_bias");
   for (const Token id : job.history) check_id(id, tokenizer, "context");
@@ -115,11 +122,12 @@ JsonText count_tokens(const Field& body, const Preparer& preparer) {
 
 JsonText tokenize(const Field& body, const Preparer& preparer) {
   const Tokenizer& tokenizer = preparer.tokenizer();
-  const std::string& content = body["content"].string_within(kMostTokenizedBytes);
+  const bool gives_pieces = body["with_pieces"].flag_or(false);
+  const std::string& content = body["content"].string_within(gives_pieces ? kMostPieceBytes : kMostTokenizedBytes);
   const MarkedText text = body["parse_special"].flag_or(true) ? MarkedText{content} : as_plain_text(content);
   const std::vector<Token> ids =
       body["add_special"].flag_or(false) ? raw_prompt(tokenizer, text).ids : tokenizer.encode(text);
-  if (!body["with_pieces"].flag_or(false)) return object({{"tokens", ids}});
+  if (!gives_pieces) return object({{"tokens", ids}});
 
   JsonText tokens = array();
   for (const Token id : ids) {

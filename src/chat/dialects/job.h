@@ -32,6 +32,9 @@ struct Job {
   bool truncates = false;                   // an input to embed is cut to fit
 };
 
+// Adds the warning unless the job has it.
+void warn(Job& job, std::string warning);
+
 // Each reads one route's body, and throws Error if it is wrong.
 Job read_openai_chat(const Field& body);
 Job read_openai_completion(const Field& body);

@@ -17,5 +17,6 @@ inline constexpr size_t kMostStops = 64;
 inline constexpr size_t kMostStopBytes = 256;
 inline constexpr size_t kMostBiases = 4096;
 inline constexpr size_t kMostTokenizedBytes = size_t{1} << 20;  // of a text that is tokenized whatever the context
+inline constexpr size_t kMostPieceBytes = size_t{128} << 10;    // of one whose pieces are listed
 
 }  // namespace caravan::dialects

@@ -190,8 +190,7 @@ Job read_ollama_generate(const Field& body) {
     job.inputs.emplace_back(std::move(chat));
     job.without_template = RawText{system.empty() ? prompt : system + "\n\n" + prompt};
   }
-  if (!system.empty() && (is_raw || !suffix.empty()))
-    job.warnings.emplace_back("system is not used with raw or suffix");
+  if (!system.empty() && (is_raw || !suffix.empty())) warn(job, "system is not used with raw or suffix");
   attach_writer(is_raw ? Form::generate : Form::generate_with_context, job);
   return job;
 }

@@ -133,7 +133,7 @@ class ResponseWriter final : public BlockWriter {
 };
 
 // Returns whether the item's type is known.
-bool read_item(const Field& item, Turns& turns) {
+bool read_item(const Field& item, Turns& turns, Job& job) {
   const std::string type = item["type"].string_or("message");
   if (type == "message") {
     const std::string role = item["role"].one_of({"system", "developer", "user", "assistant"});
@@ -144,7 +144,7 @@ bool read_item(const Field& item, Turns& turns) {
   } else if (type == "function_call") {
     turns.add_call(item["call_id"].string(), item["name"].string(), item["arguments"].string());
   } else if (type == "function_call_output") {
-    turns.add_result(item["call_id"].string(), read_text(item["output"]));
+    turns.add_result(item["call_id"].string(), read_result(item["output"], job));
   } else if (type == "item_reference") {
     item.refuse("refers to a stored item, but this server stores none; send the item itself");
   } else {
@@ -175,8 +175,8 @@ Job read_openai_response(const Field& body) {
     input.expect("a string or an array of items");
   } else {
     size_t skipped = 0;
-    for (const Field& item : input.items()) skipped += read_item(item, turns) ? 0 : 1;
-    if (skipped > 0) job.warnings.push_back(fmt::format("input has {} of unknown type, which were left out", skipped));
+    for (const Field& item : input.items()) skipped += read_item(item, turns, job) ? 0 : 1;
+    if (skipped > 0) warn(job, fmt::format("input has {} of unknown type, which were left out", skipped));
   }
 
   Chat chat = turns.finish(false);

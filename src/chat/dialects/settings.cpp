@@ -44,17 +44,15 @@ constexpr std::string_view kLackedOthers[] = {
     "guided_json", "guided_regex", "guided_choice",   "guided_grammar",   "structured_outputs"};
 
 void warn_of_lacked(const Field& holder, Job& job) {
-  const auto warn = [&](const Field& field) {
-    job.warnings.push_back(field.path() + " is not supported, and was ignored");
-  };
+  const auto ignore = [&](const Field& field) { warn(job, field.path() + " is not supported, and was ignored"); };
   for (const auto& [name, idle_from, idle_to] : kLackedNumbers) {
     const Field field = holder[name];
     if (!field) continue;
     const double value = field.number(-kHuge, kHuge);
-    if (value < idle_from || value > idle_to) warn(field);
+    if (value < idle_from || value > idle_to) ignore(field);
   }
   for (const std::string_view name : kLackedOthers) {
-    if (const Field field = holder[name]; !field.is_blank()) warn(field);
+    if (const Field field = holder[name]; !field.is_blank()) ignore(field);
   }
 }
 
