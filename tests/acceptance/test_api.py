@@ -381,6 +381,12 @@ def test_an_unknown_model_or_a_path_gets_404(api, smollm):
             api.ollama.show(name)
 
 
+def test_a_model_that_cannot_load_gets_500_and_no_retry(caravan, api):
+    with serving(caravan.binary, "--quantize", "none", "--max-memory", "200M", env=caravan.environment) as small:
+        failed = post(small, "/v1/completions", {"model": api.model, "prompt": "ab", "stream": True})
+    assert (failed.status_code, failed.headers.get("x-should-retry")) == (500, "false"), failed.text
+
+
 def test_content_as_parts_null_or_absent(api, reference):
     parts = [{"role": "user", "content": [{"type": "text", "text": QUESTION[0]["content"]}]}]
     assert api.chat(messages=parts, **GREEDY).choices[0].message.content == reference.answer

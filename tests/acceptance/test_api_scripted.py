@@ -236,20 +236,12 @@ def test_models_are_pulled_listed_shown_loaded_and_unloaded(caravan, user, hub):
         assert user.has_weights()
 
 
-def test_a_model_that_cannot_load_gets_500_and_no_retry(caravan, user):
-    user.call("pull", REPO)
-    (user.snapshot / "tokenizer_config.json").write_text(json.dumps({"chat_template": "{% if"}))
-    with serving(caravan.binary, env=user.env) as server:
-        failed = post(server, "/v1/completions", {"model": REPO, "prompt": "ab", "stream": True})
-    assert (failed.status_code, failed.headers.get("x-should-retry")) == (500, "false"), failed.text
-
-
 def test_a_failure_in_mid_stream_reaches_the_client(api):
-    # Nothing can follow the "a": the end token comes only at the end.
-    dead_end = {"messages": QUESTION, "extra_body": {"grammar": f'root ::= "a" {END} "b"'}}
+    # No token can follow the "a".
+    dead_end = {"messages": QUESTION, "extra_body": {"grammar": f'root ::= "a" !<[0-{len(VOCABULARY + SCRIPT)}]>'}}
     stream = api.chat(stream=True, **dead_end)
     assert [next(stream).choices[0].delta.content for _ in range(2)] == ["", "a"]
-    with pytest.raises(openai.APIError, match="grammar|token"):
+    with pytest.raises(openai.APIError, match="no token that the grammar allows"):
         next(stream)
     with pytest.raises(openai.InternalServerError):
         api.chat(**dead_end)
