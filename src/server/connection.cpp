@@ -114,6 +114,12 @@ void SocketResponse::finish() {
   if (is_streaming_ && !framing.is_http_1_0 && !framing.omits_body) connection_.transmit("0\r\n\r\n");
 }
 
+Charge SocketResponse::hold_memory(uint64_t bytes) {
+  charge_.add(bytes);
+  if (charge_.estimate() > connection_.limits.one_request_memory) return Charge::too_large;
+  return charge_.take() ? Charge::taken : Charge::no_room_now;
+}
+
 // The end of a connection shows only after the bytes before it, which may be the next request.
 void SocketResponse::check_client() {
   while (connection_.input.size() < connection_.limits.head_bytes && connection_.receive(0)) {

@@ -8,6 +8,7 @@
 #include "base/tcp.h"
 #include "server/http.h"
 #include "server/http_limits.h"
+#include "server/request_memory.h"
 
 namespace caravan {
 
@@ -35,7 +36,7 @@ class SocketResponse : public HttpResponse {
     bool keeps_alive = false;
   };
 
-  explicit SocketResponse(Connection& connection) : connection_(connection) {}
+  SocketResponse(Connection& connection, RequestCharge& charge) : connection_(connection), charge_(charge) {}
 
   void add_header(std::string_view name, std::string_view value) override;
   void send(int status, std::string_view content_type, std::string_view body) override;
@@ -43,6 +44,7 @@ class SocketResponse : public HttpResponse {
   void write(std::string_view bytes) override;
   bool is_streaming() const override { return is_streaming_; }
   void check_client() override;
+  Charge hold_memory(uint64_t bytes) override;
 
   // Ends a stream, if this is one.
   void finish();
@@ -55,6 +57,7 @@ class SocketResponse : public HttpResponse {
   std::string make_head(int status, std::string_view content_type);
 
   Connection& connection_;
+  RequestCharge& charge_;
   std::vector<std::pair<std::string, std::string>> headers_;
   int status_ = 0;
   bool is_streaming_ = false;

@@ -19,7 +19,7 @@ struct HttpLimits {
   int connections = 256;
   int refused_connections = 32;  // further ones, which only get a 429; any more wait to be accepted
 
-  // By BodyCharge's estimate. The difference leaves room for small requests beside the largest.
+  // By BodyCost's estimate. The difference leaves room for small requests beside the largest.
   uint64_t one_request_memory = uint64_t{66} << 20;
   uint64_t all_requests_memory = uint64_t{74} << 20;
   // The rest is for the connections' stacks and buffers.

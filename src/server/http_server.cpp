@@ -37,7 +37,7 @@ class HttpServer::Exchange {
         handler_(handler),
         charge_(server.memory_),
         parser_(request_, server.limits_),
-        response_(connection) {}
+        response_(connection, charge_) {}
 
   Sequel run(bool has_seat, const Latch& stop) {
     Sequel sequel = Sequel::close;
@@ -83,15 +83,17 @@ class HttpServer::Exchange {
 
   void read_body() {
     if (!parser_.is_done() && parser_.awaits_continue()) connection_.transmit("HTTP/1.1 100 Continue\r\n\r\n");
+    BodyCost cost;
     for (const Stopwatch clock;; receive_within(limits().body_seconds, clock, "body")) {
       const size_t known = request_.body.size();
       connection_.input.erase(0, parser_.put_body(connection_.input));
-      charge_.count(std::string_view(request_.body).substr(known));
-      if (charge_.estimate() > limits().one_request_memory) {
+      const Charge charge = response_.hold_memory(cost.of(std::string_view(request_.body).substr(known)));
+      if (charge == Charge::too_large) {
         throw Refusal(413, fmt::format("the request's JSON would take over {} of memory to read; send less at a time",
                                        format_size(limits().one_request_memory)));
       }
-      if (!charge_.take()) throw Refusal(429, "the server's memory for requests is full; try again shortly");
+      if (charge == Charge::no_room_now)
+        throw Refusal(429, "the server's memory for requests is full; try again shortly");
       if (parser_.is_done()) return;
     }
   }
@@ -151,7 +153,7 @@ class HttpServer::Exchange {
   HttpServer& server_;
   Connection& connection_;
   HttpHandler& handler_;
-  BodyCharge charge_;  // outlives the body
+  RequestCharge charge_;  // outlives the body
   HttpRequest request_;
   RequestParser parser_;
   SocketResponse response_;

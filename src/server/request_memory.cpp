@@ -19,8 +19,8 @@ uint64_t cost_of_mark(char byte) {
 
 }  // namespace
 
-void BodyCharge::count(std::string_view bytes) {
-  estimate_ += bytes.size() * kCostOfByte;
+uint64_t BodyCost::of(std::string_view bytes) {
+  uint64_t cost = bytes.size() * kCostOfByte;
   for (const char byte : bytes) {
     if (is_escaped_) {
       is_escaped_ = false;
@@ -29,12 +29,13 @@ void BodyCharge::count(std::string_view bytes) {
     } else if (in_string_) {
       is_escaped_ = byte == '\\';
     } else {
-      estimate_ += cost_of_mark(byte);
+      cost += cost_of_mark(byte);
     }
   }
+  return cost;
 }
 
-bool BodyCharge::take() {
+bool RequestCharge::take() {
   uint64_t total = memory_.held_;
   uint64_t share = 0;
   do {

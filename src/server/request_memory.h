@@ -14,25 +14,35 @@ class RequestMemory {
   uint64_t held() const { return held_; }
 
  private:
-  friend class BodyCharge;
+  friend class RequestCharge;
 
   const uint64_t limit_;
   std::atomic<uint64_t> held_ = 0;
 };
 
-// One body's share, held until this is destroyed: an estimate of what it takes to parse, render and tokenize it. It
-// grows as bytes arrive, so that a length that is only announced holds nothing.
-class BodyCharge {
+// An estimate of the memory that it takes to parse, render and tokenize a body. It grows as bytes arrive, so that a
+// length that is only announced holds nothing.
+class BodyCost {
  public:
-  explicit BodyCharge(RequestMemory& memory) : memory_(memory) {}
-  BodyCharge(const BodyCharge&) = delete;
-  BodyCharge& operator=(const BodyCharge&) = delete;
-  ~BodyCharge() { memory_.held_ -= held_; }
+  // The body's next bytes.
+  uint64_t of(std::string_view bytes);
 
-  // Adds the body's next bytes to the estimate.
-  void count(std::string_view bytes);
+ private:
+  bool in_string_ = false;
+  bool is_escaped_ = false;
+};
+
+// One request's share, held until this is destroyed.
+class RequestCharge {
+ public:
+  explicit RequestCharge(RequestMemory& memory) : memory_(memory) {}
+  RequestCharge(const RequestCharge&) = delete;
+  RequestCharge& operator=(const RequestCharge&) = delete;
+  ~RequestCharge() { memory_.held_ -= held_; }
+
+  void add(uint64_t bytes) { estimate_ += bytes; }
   uint64_t estimate() const { return estimate_; }
-  // Takes what has been counted. If there is no room it gives all back in the same step, so that of several large
+  // Takes what has been added. If there is no room it gives all back in the same step, so that of several large
   // bodies that arrive together one gets through.
   bool take();
 
@@ -40,8 +50,6 @@ class BodyCharge {
   RequestMemory& memory_;
   uint64_t estimate_ = 0;
   uint64_t held_ = 0;
-  bool in_string_ = false;
-  bool is_escaped_ = false;
 };
 
 }  // namespace caravan

@@ -209,27 +209,27 @@ TEST(HttpServer, FinishesARequestThatBeganBeforeTheStop) {
   EXPECT_THAT(line.hear(), EndsWith("Connection: close\r\n\r\n/a12"));
 }
 
-TEST(BodyCharge, CountsValuesOutsideStringsOnly) {
-  RequestMemory memory(0);
-  const auto estimate = [&](std::string_view text) {
-    BodyCharge charge(memory);
-    for (const char& byte : text) charge.count({&byte, 1});
-    return charge.estimate();
+TEST(BodyCost, CountsValuesOutsideStringsOnly) {
+  const auto estimate = [](std::string_view text) {
+    BodyCost cost;
+    uint64_t total = 0;
+    for (const char& byte : text) total += cost.of({&byte, 1});
+    return total;
   };
   EXPECT_EQ(estimate(R"("\",,[{:\\")"), estimate(R"("abcdefghi")"));
   EXPECT_GT(estimate(R"("\\",1,2,34)"), 5 * estimate(R"("abcdefghi")"));
 }
 
-TEST(BodyCharge, GivesAllBackWhenThereIsNoRoom) {
+TEST(RequestCharge, GivesAllBackWhenThereIsNoRoom) {
   RequestMemory memory(100);
   {
-    BodyCharge first(memory);
-    BodyCharge second(memory);
-    first.count("12345");
-    second.count("12345");
+    RequestCharge first(memory);
+    RequestCharge second(memory);
+    first.add(40);
+    second.add(40);
     EXPECT_TRUE(first.take() && second.take());
-    first.count("12345");
-    second.count("12345");
+    first.add(40);
+    second.add(40);
     EXPECT_FALSE(first.take());
     EXPECT_TRUE(second.take());
     EXPECT_EQ(memory.held(), second.estimate());
