@@ -1,6 +1,8 @@
 """The server's models, queue and cache, under clients that crowd it, leave it or stall."""
 
+import signal
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -13,6 +15,7 @@ from soak import soak
 
 PATH = "/v1/completions"
 ENDLESS = 30_000
+KEEP_ALIVE_S = 3
 GIB = 1 << 30
 
 
@@ -166,10 +169,15 @@ def test_a_stream_that_waits_is_kept_alive_where_the_dialect_allows(machine, spe
     chat = {"model": "speaker", "messages": [{"role": "user", "content": "hi"}], "max_tokens": 2, "stream": True}
     signs = {"/v1/chat/completions": b"\n:", "/v1/messages": b"event: ping"}
     with machine.serve(speaker.folder, *EXACT, "--parallel", 1) as client, ExitStack() as stack:
-        blocker = client.send(on_the_wire(PATH, completion(ENDLESS, n=8)))
+        blocker = client.send(on_the_wire(PATH, completion(ENDLESS)))
         client.wait_until(lambda status: status["running"] == 1)
         ollama = stack.enter_context(client.send(on_the_wire("/api/chat", chat | {"options": {"num_predict": 2}})))
         streams = [(stack.enter_context(client.send(on_the_wire(path, chat))), sign) for path, sign in signs.items()]
+        client.wait_until(lambda status: status["waiting"] == 3)
+        # Lets the time pass without the blocker coming to its end, however fast the machine.
+        machine.process.signal(signal.SIGSTOP)
+        time.sleep(KEEP_ALIVE_S)
+        machine.process.signal(signal.SIGCONT)
         for connection, sign in streams:
             heard = b""
             while sign not in heard:
