@@ -1,6 +1,6 @@
-add_executable(caravan-measure main.cpp limits.cpp matrices.cpp raspberry_pi.cpp)
+add_executable(caravan-measure main.cpp constraints.cpp limits.cpp matrices.cpp raspberry_pi.cpp)
 target_include_directories(caravan-measure PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(caravan-measure PRIVATE caravan_runtime caravan_cpu)
+target_link_libraries(caravan-measure PRIVATE caravan_runtime caravan_cpu caravan_grammar)
 
 # Its definitions are linked first, so the runtime library's devices.cpp is left out.
 add_executable(caravan-emulated emulated.cpp)

@@ -9,13 +9,17 @@
 int main(int count, char** arguments) {
   const std::string_view command = count == 3 ? arguments[1] : "";
   const int threads = count == 3 ? std::atoi(arguments[2]) : 0;
-  if (command != "pi" && (threads < 1 || (command != "limits" && command != "matrices"))) {
-    fmt::print(stderr, "Usage: caravan-measure limits|matrices THREADS, or caravan-measure pi MODEL\n");
+  if (command != "pi" && command != "constraints" && (threads < 1 || (command != "limits" && command != "matrices"))) {
+    fmt::print(stderr, "Usage: caravan-measure limits|matrices THREADS, or caravan-measure pi|constraints MODEL\n");
     return 2;
   }
   try {
     if (command == "pi") {
       caravan::bench::print_raspberry_pi_predictions(arguments[2]);
+      return 0;
+    }
+    if (command == "constraints") {
+      caravan::bench::print_constraint_costs(arguments[2]);
       return 0;
     }
     if (command == "matrices") {

@@ -17,4 +17,7 @@ void print_matrix_tables(int threads);
 // Prints what the planner expects of a tensor split over 1 to 8 boards. Reads only the model's header.
 void print_raspberry_pi_predictions(const std::string& model);
 
+// Prints what masking and accepting a token costs under several schemas and grammars. Reads only the vocabulary.
+void print_constraint_costs(const std::string& model);
+
 }  // namespace caravan::bench

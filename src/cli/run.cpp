@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <chrono>
 
 #include "base/encoding.h"
@@ -8,6 +9,7 @@
 #include "cli/commands.h"
 #include "cli/interactive.h"
 #include "cli/json_result.h"
+#include "text/grammar/schema.h"
 
 namespace caravan {
 namespace {
@@ -45,6 +47,8 @@ std::string whole_prompt(const std::optional<std::string>& prompt, std::string p
   return *prompt + "\n\n" + piped;
 }
 
+bool stopped_early(const Reply& reply) { return reply.finish_reason != FinishReason::end_token; }
+
 JsonResult describe(const Reply& reply, uint64_t seed) {
   const bool cut = reply.finish_reason == FinishReason::max_tokens || reply.finish_reason == FinishReason::context_full;
   JsonResult result;
@@ -71,9 +75,11 @@ void print_json(const LoadedModel& model, std::span<const Reply> replies, uint64
 
 }  // namespace
 
-void run_command(const CommonArguments& common, const RunArguments& arguments) {
+void run_command(const CommonArguments& common, const RunArguments& given) {
+  RunArguments arguments = given;
   const bool interactive = !arguments.prompt && is_terminal(stdin);
   check_arguments(common, arguments, interactive);
+  if (arguments.schema) arguments.request.schema = read_schema_file(*arguments.schema);
   std::string piped;
   if (!arguments.prompt && !interactive) {
     piped = read_piped_text();
@@ -83,6 +89,7 @@ void run_command(const CommonArguments& common, const RunArguments& arguments) {
   LoadOptions options = common.load;
   options.sequences = arguments.samples;
   options.needs_text = true;
+  options.constrains = arguments.schema.has_value();
   LoadedModel model(common.model, options);
   if (interactive) return chat(model, arguments);
 
@@ -99,6 +106,9 @@ void run_command(const CommonArguments& common, const RunArguments& arguments) {
   }
   const std::vector<Reply> replies =
       answer(model, std::move(request), {.samples = arguments.samples, .show = !common.json, .stats = arguments.stats});
+  if (arguments.schema && std::ranges::any_of(replies, stopped_early)) {
+    log_info("The answer was stopped before its end, so it may not fit the schema.");
+  }
   if (common.json) print_json(model, replies, arguments.request.sampling.seed);
 }
 

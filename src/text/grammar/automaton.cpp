@@ -17,6 +17,10 @@ using Kind = Node::Kind;
 constexpr size_t kStoreWork = 12;
 static_assert(kMaxMatcherBytes / (256 * sizeof(Automaton::State)) < 0xFFFF, "states must fit their type");
 
+[[noreturn]] void fail_as_too_large() {
+  fail("following the grammar takes too much memory; make it less ambiguous or less deeply nested");
+}
+
 }  // namespace
 
 // What can be reached without reading.
@@ -138,10 +142,7 @@ void Automaton::call(Closure& closure, Frame done) {
 }
 
 Automaton::State Automaton::intern(std::vector<Item> items) {
-  if (bytes() > kMaxMatcherBytes) {
-    fail("following the grammar takes more than {} MiB; make it less ambiguous or less deeply nested",
-         kMaxMatcherBytes >> 20);
-  }
+  if (bytes() > kMaxMatcherBytes) fail_as_too_large();
   const uint32_t state = states_.intern(std::move(items));
   table_.resize(states_.size() * 256, kUnknown);
   return state;
@@ -156,7 +157,7 @@ size_t Automaton::bytes() const { return table_.size() * sizeof(State) + states_
 
 bool Automaton::begin_step(std::span<State> kept) {
   work_ = 0;
-  if (bytes() < kTidyBytes) return false;
+  if (bytes() < kept_bytes_ + kTidyBytes) return false;
   std::vector<bool> is_used(contexts_.size());
   for (const State state : kept) {
     for (const Item item : states_[state]) is_used[item.context] = true;
@@ -178,6 +179,8 @@ bool Automaton::begin_step(std::span<State> kept) {
   }
   std::vector<State> moved;
   for (const State state : kept) moved.push_back(fresh.intern(renumbered(states_[state])));
+  fresh.kept_bytes_ = fresh.bytes();
+  if (fresh.kept_bytes_ > kTidyBytes) fail_as_too_large();
   std::ranges::copy(moved, kept.begin());
   *this = std::move(fresh);
   return true;

@@ -102,6 +102,7 @@ class Automaton {
   SetPool<Item> states_;
   SetPool<Frame> contexts_;
   std::vector<State> table_;  // [state][byte]
+  size_t kept_bytes_ = 0;     // when it last forgot
   size_t work_ = 0;
 };
 

@@ -12,7 +12,7 @@ namespace caravan::grammar {
 namespace {
 
 // Counting a pattern's characters takes a rule for each state at each length.
-constexpr size_t kEnoughCountingRules = 3000;
+constexpr size_t kEnoughCountingRules = 4000;
 
 std::string class_of(const CharSet& set) {
   const auto spelled = [](uint32_t code) {

@@ -79,7 +79,12 @@ class Compiler {
     constexpr uint32_t kLeads[] = {0, 0xC0, 0xE0, 0xF0};
     std::vector<uint32_t> tails = {next};
     Branches branches;
-    for (size_t left = 0; left < 4; ++left) {
+    ByteSet ascii;
+    for (const Range range : set.ranges()) {
+      for (uint32_t code = range.first; code <= std::min(range.last, kLengths[0].last); ++code) ascii.set(code);
+    }
+    if (ascii.any()) branches[next] = ascii;
+    for (size_t left = 1; left < 4; ++left) {
       if (!set.touches(kLengths[left])) continue;
       const CharSet part = set & CharSet(kLengths[left].first, kLengths[left].last);
       const size_t shift = 6 * left;

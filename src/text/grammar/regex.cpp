@@ -218,11 +218,14 @@ class Parser : Scanner {
   CharSet character_class(Reading reading) {
     const bool negated = take("^");
     if (is_at("]")) fail("validators disagree on a class that starts with ]; write \\]");
-    CharSet set;
+    std::vector<Range> ranges;
     while (!take("]")) {
       if (rest.starts_with("[:")) fail("[:name:] is not supported");
-      set = set | member(negated ? opposite(reading) : reading, true);
+      const CharSet part = member(negated ? opposite(reading) : reading, true);
+      terms_.spend(4 * part.ranges().size());
+      ranges.insert(ranges.end(), part.ranges().begin(), part.ranges().end());
     }
+    const CharSet set(std::move(ranges));
     return negated ? ~set : set;
   }
 
@@ -234,6 +237,7 @@ class Parser : Scanner {
 
 Term regex_term(Terms& terms, std::string_view pattern, Reading reading) {
   if (pattern.size() > kMaxPatternBytes) fail("it is longer than {} bytes", kMaxPatternBytes);
+  terms.spend(4 * pattern.size());
   return Parser(terms, pattern).parse(reading);
 }
 

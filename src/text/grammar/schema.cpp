@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "text/grammar/gbnf_writer.h"
 #include "text/grammar/grammar.h"
+#include "text/grammar/limits.h"
 #include "text/grammar/shapes.h"
 
 namespace caravan {
@@ -275,6 +276,17 @@ std::string schema_to_gbnf(const Json& schema, std::string_view name, Unenforced
   grammar::Terms terms;
   const grammar::Subschema outline = {.has_own_demands = true, .types = grammar::declared_types(schema)};
   return grammar::translate(terms, outline, name, Strictness::only_structure);
+}
+
+std::shared_ptr<const Json> read_schema_file(const Path& path) {
+  std::shared_ptr<const Json> schema =
+      grammar::parse_schema(read_text_file(path, grammar::kMaxFileBytes), path.string());
+  try {
+    schema_to_gbnf(*schema);
+  } catch (const Error& error) {
+    fail("{}: {}", path.string(), error.what());
+  }
+  return schema;
 }
 
 }  // namespace caravan

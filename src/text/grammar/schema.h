@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -15,5 +16,8 @@ enum class Unenforced { refuse, ignore };
 // several such sets can share one grammar. Throws, naming the keyword and its place.
 std::string schema_to_gbnf(const Json& schema, std::string_view name = "root",
                            Unenforced unenforced = Unenforced::refuse);
+
+// Throws, naming the file, unless it holds a schema that can be enforced in full.
+std::shared_ptr<const Json> read_schema_file(const Path& path);
 
 }  // namespace caravan

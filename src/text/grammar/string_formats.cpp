@@ -40,11 +40,11 @@ std::map<std::string_view, StringFormat> known_formats(bool prefers_web) {
   const std::string label = "[A-Za-z0-9]+(-[A-Za-z0-9]+)*";
   const std::string host = fmt::format(R"(({}\.)*[A-Za-z][A-Za-z0-9]*(-[A-Za-z0-9]+)*)", label);
   const std::string letter = R"(([\w.~!$&'()*+,;=:@-]|%[0-9a-fA-F]{2}))";
-  const std::string query = fmt::format(R"((\?({0}|[/?])*)?(#({0}|[/?])*)?)", letter);
-  const std::string site = fmt::format(R"(({}|{})(:([1-5]\d{{4}}|[1-9]\d{{0,3}}))?)", host, ipv4);
-  const std::string path = fmt::format("(/({}|/)*)?", letter);
-  const std::string uri = prefers_web ? "https?://" + site + path + query
-                                      : fmt::format("[a-z][a-z0-9+.-]*:(//({})?|{}+){}{}", site, letter, path, query);
+  // A path, a query and a fragment, in few states: a limit on the length multiplies them.
+  const std::string rest = fmt::format("([/?]({0}|[/?])*)?(#({0}|[/?])*)?", letter);
+  const std::string site = fmt::format(R"(({}|{})(:[1-5]?\d{{1,4}})?)", host, ipv4);
+  const std::string uri =
+      (prefers_web ? "https?://" + site : fmt::format("[a-z][a-z0-9+.-]*:(//({})?|{}+)", site, letter)) + rest;
   const std::string base64 = fmt::format("({0}{{4}})*({0}[AQgw]==|{0}{{2}}[AEIMQUYcgkosw048]=)?", "[A-Za-z0-9+/]");
   return {{"date", {date}},
           {"time", {time}},
@@ -58,7 +58,7 @@ std::map<std::string_view, StringFormat> known_formats(bool prefers_web) {
           {"ipv6", {ipv6()}},
           {"ipvanyaddress", {ipv4 + "|" + ipv6()}},
           {"uri", {uri}},
-          {"uri-reference", {uri + "|(?!//)" + path + query}},
+          {"uri-reference", {uri + "|(?!//)" + rest}},
           {"base64", {base64}},
           {"byte", {base64}}};
 }

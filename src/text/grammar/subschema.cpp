@@ -199,9 +199,8 @@ class Reader {
     } else if (keyword.name == "const") {
       schema.value_lists.push_back({value_of(value)});
     } else if (keyword.name == "enum") {
-      terms_.spend(16 * value.size());
       std::vector<Value> values;
-      for (const Json& one : list_of(value)) values.push_back(value_of(one));
+      for (const Json& one : list_of(value)) terms_.spend(32 + values.emplace_back(value_of(one)).json.size() / 2);
       schema.value_lists.push_back(std::move(values));
     } else if (keyword.name == "not" && value.is_object() && value.empty()) {
       schema.types = 0;  // zod's way to say never
@@ -338,6 +337,10 @@ class Reader {
 
 std::deque<Subschema> read_schema(const Json& root, Terms& terms, Strictness strictness) {
   return Reader(root, terms, strictness).read();
+}
+
+std::shared_ptr<const Json> parse_schema(std::string_view text, std::string_view source) {
+  return std::make_shared<const Json>(parse_json(text, source));
 }
 
 Types declared_types(const Json& schema) {

@@ -2,7 +2,7 @@
 
 #include <deque>
 #include <map>
-#include <optional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -80,6 +80,7 @@ enum class Strictness {
 // The root, and then every subschema that it reaches. None applies itself to the value that it is applied to.
 std::deque<Subschema> read_schema(const Json& root, Terms& terms, Strictness strictness);
 
+std::shared_ptr<const Json> parse_schema(std::string_view text, std::string_view source);
 // What the keyword `type` allows, if it names one type; otherwise all.
 Types declared_types(const Json& schema);
 std::string json_string(const std::string& text);

@@ -46,7 +46,7 @@ void Terms::spend(size_t work) {
 }
 
 Term Terms::intern(Form form, bool has_empty) {
-  spend(4 + form.parts.size());
+  spend(4 + form.parts.size() + form.set.ranges().size());
   if (forms_.size() == kMaxTerms) fail_as_too_complex();
   const auto [found, is_new] = numbers_.try_emplace(std::move(form), forms_.size());
   if (is_new) {
