@@ -22,6 +22,7 @@ using Turn = std::unique_lock<std::timed_mutex>;
 constexpr double kSliceSeconds = 0.05;
 constexpr double kKeepAliveSeconds = 3;
 constexpr size_t kLargeBodyBytes = size_t{64} << 10;
+constexpr size_t kScoreBytes = 230;  // at the peak, while the body is put together
 constexpr std::string_view kModelPath = "/v1/models/";
 
 Dialect dialect_of(const HttpRequest& request) {
@@ -216,13 +217,21 @@ class Exchange {
       if (job_.streams) send_frames();
       for (const Event& event : ticket.wait(kSliceSeconds)) {
         if (!event.failure.empty()) throw ModelFailure(event.failure);
+        const size_t held = job_.writer->held_scores();
         job_.writer->take(event);
+        hold_scores(job_.writer->held_scores() - held);
       }
       response_.check_client();
       if (!job_.streams || since_written_.seconds() < kKeepAliveSeconds) continue;
       job_.writer->keep_alive();
       send_frames(dialect_ == Dialect::openai ? ": keep-alive\n\n" : "");
     }
+  }
+
+  void hold_scores(size_t count) {
+    const Charge charge = count == 0 ? Charge::taken : response_.hold_memory(count * kScoreBytes);
+    if (charge == Charge::too_large) fail("the answer's log-probabilities take too much memory; ask for fewer");
+    if (charge == Charge::no_room_now) throw Busy("the server's memory for answers is full; try again shortly");
   }
 
   void send_warnings() {

@@ -237,8 +237,8 @@ def test_models_are_pulled_listed_shown_loaded_and_unloaded(caravan, user, hub):
 
 
 def test_a_failure_in_mid_stream_reaches_the_client(api):
-    # No token can follow the "a".
-    dead_end = {"messages": QUESTION, "extra_body": {"grammar": f'root ::= "a" !<[0-{len(VOCABULARY + SCRIPT)}]>'}}
+    # No token can follow the "x".
+    dead_end = {"messages": QUESTION, "extra_body": {"grammar": f'root ::= "ax" !<[0-{len(VOCABULARY + SCRIPT)}]>'}}
     stream = api.chat(stream=True, **dead_end)
     assert [next(stream).choices[0].delta.content for _ in range(2)] == ["", "a"]
     with pytest.raises(openai.APIError, match="no token that the grammar allows"):
@@ -268,6 +268,7 @@ def with_part(part):
 
 
 CHAT = "/v1/chat/completions"
+ENDLESS = {"max_tokens": -1, "logit_bias": {"5": 100}}
 REFUSALS = [
     (CHAT, {"messages": with_part({"type": "image_url"})}, "messages[0].content[0] is of type"),
     (CHAT, {"messages": with_part({"type": "input_audio"})}, "only text"),
@@ -289,7 +290,8 @@ REFUSALS = [
     ("/v1/embeddings", {"input": ["x"] * 1025}, "the limit is 1024"),
     ("/v1/embeddings", {"input": ["x" * 1000] * 301}, "more than 300000 tokens together"),
     ("/v1/embeddings", {"input": "x", "dimensions": WIDTH + 1}, f"this model has {WIDTH}"),
-    ("/v1/completions", {"prompt": ["x" * 1000] * 24, "echo": True, "logprobs": 20}, "500000 log-probabilities"),
+    ("/v1/completions", {"prompt": ["x" * 1000] * 24, "echo": True, "logprobs": 20}, "200000 log-probabilities"),
+    ("/v1/completions", {"prompt": "x", "n": 16, "logprobs": 20} | ENDLESS, "the answer has more than 200000"),
     ("/tokenize", {"content": "x" * (2**20 + 1)}, "the limit is 1048576"),
     ("/api/chat", {"options": {"top_k": 1.5}}, "options.top_k must be an integer"),
     ("/api/chat", {"options": {"num_ctx": 8}}, "options.num_ctx of 8"),

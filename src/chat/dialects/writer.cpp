@@ -17,9 +17,10 @@ void Writer::open(Circumstances circumstances, std::span<const PreparedRequest> 
 }
 
 void Writer::take(const Event& event) {
-  if (event.score && !given_.streams) held_scores_ += 1 + event.score->alternatives.size();
+  for (const TokenScore& score : event.prompt_scores) held_scores_ += 1 + score.alternatives.size();
+  if (event.score && keeps_scores()) held_scores_ += 1 + event.score->alternatives.size();
   if (held_scores_ > kMostScores) {
-    fail("the answer has more than {} log-probabilities; stream it, or ask for fewer", kMostScores);
+    fail("the answer has more than {} log-probabilities; ask for fewer, or stream a completion", kMostScores);
   }
   if (!event.delta.reasoning.empty()) ++usage_.reasoning;
   if (event.reply) {

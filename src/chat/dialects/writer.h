@@ -51,8 +51,11 @@ class Writer {
   // Ends a stream early.
   virtual void abort(const Problem& problem) { emit(error_body(Dialect::openai, problem)); }
   std::vector<Frame> take_frames() { return std::exchange(frames_, {}); }
+  // How many log-probabilities have been gathered, and not sent as they came.
+  size_t held_scores() const { return held_scores_; }
 
  protected:
+  virtual bool keeps_scores() const { return !given_.streams; }
   virtual void on_open(std::span<const PreparedRequest> /*requests*/) {}
   virtual void on_event(const Event& event) = 0;
 
@@ -105,6 +108,7 @@ class BlockWriter : public Writer {
   const std::optional<Reply>& reply() const { return reply_; }
 
  private:
+  bool keeps_scores() const final { return true; }
   void on_event(const Event& event) final;
   void start(Block block);
   void add(Kind kind, const std::string& piece);
