@@ -237,14 +237,15 @@ def test_models_are_pulled_listed_shown_loaded_and_unloaded(caravan, user, hub):
 
 
 def test_a_failure_in_mid_stream_reaches_the_client(api):
-    # No token can follow the "x".
-    dead_end = {"messages": QUESTION, "extra_body": {"grammar": f'root ::= "ax" !<[0-{len(VOCABULARY + SCRIPT)}]>'}}
-    stream = api.chat(stream=True, **dead_end)
-    assert [next(stream).choices[0].delta.content for _ in range(2)] == ["", "a"]
+    # A token that a grammar names never matches as text, so nothing can follow the first.
+    grammar = f'root ::= <[{VOCABULARY.index("a")}]> "a"'
+    dead_end = {"model": api.model, "prompt": "x", "extra_body": {"grammar": grammar}}
+    stream = api.lenient_openai.completions.create(stream=True, **dead_end)
+    assert next(stream).choices[0].text == "a"
     with pytest.raises(openai.APIError, match="no token that the grammar allows"):
         next(stream)
     with pytest.raises(openai.InternalServerError):
-        api.chat(**dead_end)
+        api.openai.completions.create(**dead_end)
 
 
 def test_half_a_surrogate_pair_is_read_as_a_replacement_character(server):
