@@ -1,7 +1,6 @@
 """Constrained output of a real model, judged by pydantic and jsonschema."""
 
 import datetime
-import decimal
 import enum
 import ipaddress
 import json
@@ -17,8 +16,7 @@ from serving import serving
 
 Short = Annotated[str, Field(max_length=12)]
 Small = Annotated[int, Field(ge=0, le=120)]
-# As a string, a Decimal may have any number of digits, and the model may write zeros until it is cut off.
-Price = Annotated[decimal.Decimal, Field(json_schema_extra={"maxLength": 10})]
+Price = Annotated[float, Field(ge=0.01, le=999.99)]
 
 
 class Colour(enum.StrEnum):
