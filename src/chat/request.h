@@ -97,6 +97,7 @@ struct Reply {
   std::vector<Token> prompt_ids;
   std::vector<Token> ids;  // every sampled token, with the end token if there was one
   int reused_tokens = 0;   // of the prompt, from the cache
+  int drafted_tokens = 0;  // of the reply, which cost no step of their own
   double first_token_seconds = 0;
   double prefill_seconds = 0;  // the same less the time to render and tokenize the prompt
   double decode_seconds = 0;   // from the first token to the last

@@ -120,8 +120,8 @@ void fields(auto& visit, Capacity& x) {
   visit(a, b, c, d, e);
 }
 void fields(auto& visit, BatchSequence& x) {
-  auto& [a, b, c, d, e] = x;
-  visit(a, b, c, d, e);
+  auto& [a, b, c, d, e, f] = x;
+  visit(a, b, c, d, e, f);
 }
 void fields(auto& visit, PageCopy& x) { visit(x.group, x.from, x.to); }
 void fields(auto& visit, Batch& x) {

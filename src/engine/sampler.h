@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include "base/token.h"
+#include "engine/entropy_settings.h"
 
 namespace caravan {
 
@@ -20,6 +22,7 @@ struct Sampling {
   int penalty_window = 64;  // how many of the latest tokens the penalties look at
   uint64_t seed = 0;
   std::vector<std::pair<Token, float>> biases;  // added to logits
+  std::optional<EntropySettings> entropy;       // if set, the values above are where the entropy sampler starts from
 };
 
 // Throws, naming the setting, if one is out of range.

@@ -19,6 +19,7 @@ struct BatchSequence {
   int readout_rows = 0;          // logits are wanted for this many, from the end
   std::vector<PageTable> pages;  // one for each cache group
   int candidates = 0;  // if not 0, only this many of the highest logits matter, and the others may be kLeftOut
+  bool reads_attention = false;  // its readout rows come with AttentionSignals
 };
 
 struct PageCopy {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 
+#include "compute/attention_signals.h"
 #include "model/batch.h"
 #include "model/shard.h"
 
@@ -32,6 +33,9 @@ class Executor {
   // The readout of the oldest batch not yet taken, as [readout row][vocabulary or width]. Good until the next call of
   // either.
   virtual std::span<float> next() = 0;
+  // For each readout row of what `next` last gave, with zeros where none were asked for. May be empty if no sequence
+  // asked.
+  virtual std::span<const AttentionSignals> attention() const { return {}; }
 };
 
 // One shard that holds the whole model.

@@ -25,7 +25,9 @@ struct LoadOptions {
   std::string workers;     // "auto", or addresses with commas between; empty for none
   std::string split = "auto";
   std::string wire = "q8_0";
-  MpiJob* mpi = nullptr;  // if set, its other ranks are the workers
+  MpiJob* mpi = nullptr;    // if set, its other ranks are the workers
+  bool speculates = false;  // drafts are looked up in the text, or come from `draft`
+  std::string draft;        // a small model with the same tokens; may be empty
 
   int sequences = 1;                // the plan holds this many full contexts at once
   bool needs_text = false;          // the tokenizer is read, and can fail, before the weights
