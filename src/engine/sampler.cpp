@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <cassert>
 #include <cmath>
-#include <cstring>
 #include <functional>
 #include <limits>
 #include <string_view>
 #include <vector>
 
 #include "base/error.h"
+#include "engine/lanes.h"
 
 namespace caravan {
 namespace {
@@ -35,16 +35,10 @@ constexpr auto kRanksBefore = [](const Candidate& a, const Candidate& b) {
 
 // The largest of kBlock values, or NaN if any is not finite.
 float block_peak(const float* values) {
-  using Lanes = float __attribute__((vector_size(16)));
-  const auto larger = [](Lanes a, Lanes b) { return a > b ? a : b; };
   Lanes peak = Lanes{} + std::numeric_limits<float>::lowest();
   Lanes poison = {};  // x * 0 is NaN unless x is finite
   for (size_t i = 0; i < kBlock; i += 16) {
-    const auto load = [&](size_t offset) {
-      Lanes lanes;
-      std::memcpy(&lanes, values + i + offset, sizeof lanes);
-      return lanes;
-    };
+    const auto load = [&](size_t offset) { return load_lanes(values + i + offset); };
     const Lanes a = load(0), b = load(4), c = load(8), d = load(12);
     peak = larger(peak, larger(larger(a, b), larger(c, d)));
     poison += ((a + b) + (c + d)) * 0;
@@ -199,6 +193,21 @@ void penalize(std::span<float> logits, std::span<const Token> history, const Sam
   }
 }
 
+void adjust(std::span<float> logits, std::span<const Token> history, const Sampling& sampling) {
+  assert(!logits.empty());
+  penalize(logits, history, sampling);
+  for (const auto& [token, bias] : sampling.biases) logits[token] += bias;
+}
+
+// With their weights laid end to end.
+Candidate candidate_at(const Candidates& candidates, Weight point) {
+  for (const Candidate& candidate : candidates) {
+    point -= candidate.weight;
+    if (point < 0) return candidate;
+  }
+  return candidates.back();
+}
+
 // The SplitMix64 generator's output for a counter, in [0, 1). The seed is mixed first, so near seeds share no draws.
 double uniform(uint64_t seed, uint64_t position) {
   const auto mix = [](uint64_t bits) {
@@ -215,8 +224,12 @@ void check_range(std::string_view name, float value, float low, float high) {
 
 }  // namespace
 
+Sampling entropy_sampling() {
+  return {.temperature = 0.666F, .top_k = 27, .top_p = 0.9F, .min_p = 0.03F, .entropy = EntropySettings{}};
+}
+
 void validate(const Sampling& sampling) {
-  check_range("temperature", sampling.temperature, 0, 1000);
+  check_range("temperature", sampling.temperature, 0, kHighestTemperature);
   check_range("top-p", sampling.top_p, 0, 1);
   check_range("min-p", sampling.min_p, 0, 1);
   check_range("repeat-penalty", sampling.repeat_penalty, 0.01F, 100);
@@ -225,9 +238,11 @@ void validate(const Sampling& sampling) {
   for (const auto& [token, bias] : sampling.biases) check_range("a logit bias", bias, -1000, 1000);
   if (sampling.top_k < 0) fail("top-k must be 0 (keep all) or more, not {}", sampling.top_k);
   if (sampling.penalty_window < 0) fail("the penalty window must be 0 or more, not {}", sampling.penalty_window);
+  if (sampling.entropy) validate(*sampling.entropy);
 }
 
 int candidates_needed(const Sampling& sampling) {
+  if (sampling.entropy) return 0;
   constexpr int kMostCandidates = 4096;
   const int kept = sampling.temperature == 0 ? 1 : sampling.top_k;
   const bool raises = sampling.repeat_penalty < 1 || sampling.presence_penalty < 0 || sampling.frequency_penalty < 0;
@@ -236,21 +251,35 @@ int candidates_needed(const Sampling& sampling) {
   return kept == 0 || raises || !sampling.biases.empty() || needed > kMostCandidates ? 0 : static_cast<int>(needed);
 }
 
-Token sample(std::span<float> logits, std::span<const Token> history, const Sampling& sampling) {
-  assert(!logits.empty());
-  penalize(logits, history, sampling);
-  for (const auto& [token, bias] : sampling.biases) logits[token] += bias;
+Token sample(std::span<float> logits, std::span<const Token> history, const Sampling& sampling, int draws) {
+  adjust(logits, history, sampling);
   const Distribution distribution(logits, sampling.temperature);
   if (sampling.temperature == 0) return distribution.most_probable();
 
   const Candidates candidates = truncate(distribution, logits.size(), sampling);
   const auto total = static_cast<double>(sum_of_weights(candidates));
-  auto remaining = static_cast<Weight>(uniform(sampling.seed, history.size()) * total);
-  for (const Candidate& candidate : candidates) {
-    remaining -= candidate.weight;
-    if (remaining < 0) return candidate.token;
+  const auto draw = [&](uint64_t index) {
+    constexpr uint64_t kBeyondAnyPosition = uint64_t{1} << 32;
+    const double share = uniform(sampling.seed, index * kBeyondAnyPosition + history.size());
+    return candidate_at(candidates, static_cast<Weight>(share * total));
+  };
+  Candidate kept = draw(0);
+  for (int index = 1; index < draws; ++index) {
+    if (const Candidate drawn = draw(index); drawn.logit > kept.logit) kept = drawn;
   }
-  return candidates.back().token;
+  return kept.token;
+}
+
+std::vector<Token> most_probable(std::span<float> logits, std::span<const Token> history, const Sampling& sampling,
+                                 int count) {
+  adjust(logits, history, sampling);
+  Candidates candidates = Distribution(logits, 1).most_probable(std::min<size_t>(count, logits.size()));
+  std::ranges::sort(candidates, kRanksBefore);
+  std::vector<Token> tokens;
+  for (const Candidate& candidate : candidates) {
+    if (candidate.weight > 0) tokens.push_back(candidate.token);
+  }
+  return tokens;
 }
 
 }  // namespace caravan

@@ -25,6 +25,11 @@ struct Sampling {
   std::optional<EntropySettings> entropy;       // if set, the values above are where the entropy sampler starts from
 };
 
+inline constexpr float kHighestTemperature = 1000;
+
+// The entropy sampler, with its base settings.
+Sampling entropy_sampling();
+
 // Throws, naming the setting, if one is out of range.
 void validate(const Sampling& sampling);
 
@@ -32,6 +37,12 @@ void validate(const Sampling& sampling);
 int candidates_needed(const Sampling& sampling);
 
 // The token that follows `history`. The draw depends only on the seed and history.size(). May overwrite `logits`.
-Token sample(std::span<float> logits, std::span<const Token> history, const Sampling& sampling);
+// Of several `draws`, the most probable is kept.
+Token sample(std::span<float> logits, std::span<const Token> history, const Sampling& sampling, int draws = 1);
+
+// Up to `count` tokens, the most probable first, after penalties and biases. Leaves out those with no chance to speak
+// of. May overwrite `logits`.
+std::vector<Token> most_probable(std::span<float> logits, std::span<const Token> history, const Sampling& sampling,
+                                 int count);
 
 }  // namespace caravan

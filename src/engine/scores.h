@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "base/token.h"
@@ -19,6 +20,8 @@ struct Uncertainty {
 Uncertainty uncertainty_of(std::span<const float> logits);
 
 enum class Regime { confident, pause, fork, lost, adaptive };
+
+std::string_view name_of(Regime regime);
 
 struct Alternative {
   Token token = 0;
