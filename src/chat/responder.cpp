@@ -36,7 +36,7 @@ std::vector<Event> Responder::step() {
     if (running_.contains(sampled.sequence)) events.push_back(accept(std::move(sampled)));
   }
   for (Failure& failure : engine_.take_failures()) {
-    running_.erase(failure.sequence);
+    if (running_.erase(failure.sequence) == 0) continue;
     events.push_back({.sequence = failure.sequence, .failure = std::move(failure.message)});
   }
   return events;
@@ -63,6 +63,7 @@ Event Responder::accept(Sampled sampled) {
   }
   reply.decode_seconds = now - reply.prefill_seconds;
   reply.ids.push_back(sampled.token);
+  if (sampled.was_drafted) ++reply.drafted_tokens;
 
   Delta delta = running.decoder.push(sampled.token, sampled.finish != Finish::none);
   std::optional<FinishReason> finish;

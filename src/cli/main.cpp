@@ -170,6 +170,18 @@ void add_load_options(CLI::App& command, LoadOptions& load) {
   add(command, "--wire", "TYPE", choice(load.wire, {"q8_0", "f32"}), "How partial sums travel: q8_0 (default) or f32");
 }
 
+void add_speculation_options(CLI::App& command, LoadOptions& load) {
+  command.option_defaults()->group("Speculation");
+  const Reader speculate = [&load](const std::string& value) {
+    std::string word;
+    choice(word, {"auto", "off"})(value);
+    load.speculates = word == "auto";
+  };
+  add(command, "--speculate", "MODE", speculate, "auto (default) drafts tokens where that is faster; or off");
+  add(command, "--draft", "MODEL", name(load.draft), "A small model with the same tokens, to draft with");
+  command.preparse_callback([&load](size_t) { load.speculates = load.writes_replies = true; });
+}
+
 void add_sampling_options(CLI::App& command, Sampling& sampling) {
   command.option_defaults()->group("Sampling");
   const auto add_real = [&](const std::string& option, float& target, std::string_view help) {
@@ -201,6 +213,7 @@ CLI::App& add_run(CLI::App& app, CommonArguments& common, RunArguments& run) {
   add(command, "--samples", "N", integer(run.samples, 1, kMostSequences), "Write N answers together, with N seeds");
   add_flag(command, "--stats", run.stats, "Print a line of timings for each token");
   add_sampling_options(command, run.request.sampling);
+  add_speculation_options(command, common.load);
   add_load_options(command, common.load);
   raw->excludes("--chat-template");
   return command;
@@ -227,6 +240,7 @@ CLI::App& add_serve(CLI::App& app, CommonArguments& common, ServeArguments& serv
       fmt::format("Most sequences that run together; default {}", serve.host.parallel));
   add(command, "--idle", "SECONDS", integer(serve.host.idle_seconds, 0, std::numeric_limits<int>::max()),
       fmt::format("Before an unused model other than MODEL is unloaded; default {}", serve.host.idle_seconds));
+  add_speculation_options(command, common.load);
   add_load_options(command, common.load);
   return command;
 }
@@ -267,6 +281,8 @@ CLI::App& add_bench(CLI::App& app, CommonArguments& common, BenchArguments& benc
 CLI::App& add_doctor(CLI::App& app, CommonArguments& common) {
   CLI::App& command = add_command(app, "doctor", "Say what this machine offers, and how a model would run", common);
   command.get_option("MODEL")->required(false);
+  // The plan is that of `run`.
+  command.preparse_callback([&common](size_t) { common.load.writes_replies = true; });
   add_load_options(command, common.load);
   return command;
 }
@@ -345,7 +361,11 @@ void dispatch(int argc, char** argv) {
   app.set_version_flag("--version", "caravan " CARAVAN_VERSION "\nback ends: cpu", "Print the version and back ends");
   add_output_flags(app, common);
   const auto loading = [&](const std::function<void()>& carry_out) {
-    return [&, carry_out] { with_any_mpi_job(common.load, carry_out); };
+    return [&, carry_out] {
+      if (!common.load.draft.empty() && !common.load.speculates)
+        throw UsageError("--draft does nothing with --speculate off");
+      with_any_mpi_job(common.load, carry_out);
+    };
   };
   const auto cluster_command = [&] {
     const CLI::App& parser = *app.get_subcommand("cluster");

@@ -58,6 +58,7 @@ SequenceId Engine::start(Generation generation) {
   check_ids(generation.prompt);
   validate(generation.sampling);
   for (const auto& [token, bias] : generation.sampling.biases) check_ids({&token, 1});
+  if (generation.sampling.entropy) check_ids(generation.sampling.entropy->pause);
   running().push_back({.id = next_id_,
                        .history = scheduler_.store.begin(std::move(generation.prompt)),
                        .most_tokens = std::min(room, prompt + generation.max_tokens.value_or(context()))});
@@ -70,48 +71,91 @@ bool Engine::is_writing() const { return std::ranges::any_of(running(), &Sequenc
 void Engine::launch() {
   while (std::ssize(flights_) < executor_.depth()) {
     Schedule schedule = scheduler_.schedule(executor_.depth(), prompt_rows_);
-    std::ranges::move(schedule.failures, std::back_inserter(failures_));
     work_.preemptions += schedule.preemptions;
+    failures_.insert(failures_.end(), schedule.failures.begin(), schedule.failures.end());
     const Batch& batch = schedule.batch;
-    if (batch.sequences.empty()) return;
-    executor_.submit(batch);
+    Flight flight{.row_size = batch.reads_hidden ? width_ : vocabulary_};
+    const uint64_t earlier_prompt_rows = work_.prompt_rows;
     // Batches run in order, so a later one may already count on this one's pages.
-    Flight& flight = flights_.emplace_back();
-    flight.row_size = batch.reads_hidden ? width_ : vocabulary_;
     for (size_t index = 0; index < batch.sequences.size(); ++index) {
       Sequence& sequence = *schedule.sequences[index];
       const BatchSequence& part = batch.sequences[index];
-      (sequence.has_written && sequence.history.pending() == 1 ? work_.written_rows : work_.prompt_rows) += part.rows;
-      scheduler_.store.advance(sequence.history, part.rows);
+      if (!sequence.is_writing()) work_.prompt_rows += part.rows;
+      scheduler_.store.advance(sequence.history, part.rows - static_cast<int>(sequence.draft.size()));
       sequence.is_awaited = sequence.history.pending() == 0;
-      flight.readings.push_back({sequence.id, sequence.history.computed - part.readout_rows, part.readout_rows});
+      flight.readings.push_back({sequence.id, part.first_position + part.rows - part.readout_rows, part.readout_rows});
     }
+    if (work_.prompt_rows == earlier_prompt_rows) flight.writing_rows = static_cast<int>(batch.tokens.size());
+    for (const Failure& failure : schedule.failures) scheduler_.retire(failure.sequence);
+    if (batch.sequences.empty()) return;
+    executor_.submit(batch);
+    flights_.push_back(std::move(flight));
   }
+}
+
+// The rows after the last token's are its draft's, and count while each guess is the token that was sampled.
+void Engine::take_rows(Sequences::iterator sequence, std::span<const Row> rows, std::vector<Sampled>& results) {
+  const size_t earlier_results = results.size();
+  const SequenceId owner = sequence->owner();
+  const auto follow = [&](Sequence& grown) {
+    if (scheduler_.drafter != nullptr) grown.guessing.lookup.follow(grown.history.tokens);
+  };
+  Sequences branches;
+  size_t accepted = 0;
+  for (const Row& row : rows) {
+    std::optional<Sampled> result = sequence->read(row, branches);
+    if (sequence->is_parked) break;
+    if (!result) continue;
+    result->was_drafted = accepted > 0;
+    const Sampled& sampled = results.emplace_back(std::move(*result));
+    if (sampled.finish != Finish::none) break;
+    follow(*sequence);
+    if (accepted == sequence->draft.size()) break;
+    const bool is_hit = sampled.token == sequence->draft[accepted];
+    if (sequence->guessing.is_from_model) sequence->guessing.model_hits.count(is_hit);
+    if (!is_hit) break;
+    ++accepted;
+    // Unless it was preempted in flight.
+    if (sequence->history.computed > 0) scheduler_.store.advance(sequence->history, 1);
+  }
+  if (!sequence->is_awaited) scheduler_.store.trim(sequence->history);
+
+  if (sequence->is_parked) {
+    for (Sequence& branch : branches) branch.id = next_id_++;
+    running().splice(std::next(sequence), branches);
+    std::ranges::move(scheduler_.join_branches(owner), std::back_inserter(results));
+    follow(*std::ranges::find(running(), owner, &Sequence::id));
+  }
+  if (results.size() > earlier_results && results.back().finish != Finish::none) scheduler_.retire(owner);
 }
 
 std::vector<Sampled> Engine::land() {
   const Flight flight = std::move(flights_.front());
   flights_.pop_front();
-  std::span<float> left = executor_.next();
+  const std::span<float> values = executor_.next();
+  const std::span<const AttentionSignals> attention = executor_.attention();
+  if (scheduler_.drafter != nullptr && flight.writing_rows > 0) {
+    scheduler_.drafter->observe(flight.writing_rows, flight.clock.seconds());
+  }
   std::vector<Sampled> results;
+  size_t index = 0;
   for (const Reading& reading : flight.readings) {
-    const std::span<float> rows = left.first(static_cast<size_t>(reading.rows) * flight.row_size);
-    left = left.subspan(rows.size());
+    std::vector<Row> rows;
+    for (int row = 0; row < reading.rows; ++row, ++index) {
+      rows.push_back({reading.first_position + row, values.subspan(index * flight.row_size, flight.row_size),
+                      attention.empty() ? AttentionSignals() : attention[index]});
+    }
     const auto sequence = std::ranges::find(running(), reading.sequence, &Sequence::id);
     if (sequence == running().end()) continue;
+    const SequenceId owner = sequence->owner();
     try {
-      for (int row = 0; row < reading.rows; ++row) {
-        std::optional<Sampled> result = sequence->read(
-            reading.first_position + row, rows.subspan(static_cast<size_t>(row) * flight.row_size, flight.row_size));
-        if (!result) continue;
-        if (result->finish != Finish::none) scheduler_.retire(sequence);
-        results.push_back(std::move(*result));
-      }
+      take_rows(sequence, rows, results);
     } catch (const Error& error) {
-      failures_.push_back({sequence->id, error.what()});
-      scheduler_.retire(sequence);
+      failures_.push_back({owner, error.what()});
+      scheduler_.retire(owner);
     }
   }
+  work_.written_tokens += std::ranges::count_if(results, [](const Sampled& one) { return one.embedding.empty(); });
   return results;
 }
 
@@ -135,8 +179,7 @@ std::vector<Sampled> Engine::step() {
 }
 
 void Engine::stop(SequenceId sequence) {
-  const auto found = std::ranges::find(running(), sequence, &Sequence::id);
-  if (found != running().end()) scheduler_.retire(found);
+  scheduler_.retire(sequence);
   std::erase_if(failures_, [&](const Failure& failure) { return failure.sequence == sequence; });
 }
 

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/stopwatch.h"
 #include "engine/generation.h"
 #include "engine/scheduler.h"
 
@@ -17,7 +18,7 @@ struct ModelSpec;
 // Since the start.
 struct Work {
   uint64_t prompt_rows = 0;  // with those replayed
-  uint64_t written_rows = 0;
+  uint64_t written_tokens = 0;
   uint64_t preemptions = 0;
 };
 
@@ -30,8 +31,8 @@ class Engine {
   // Throws if the prompt is empty, holds an unknown id or leaves no room in the context.
   SequenceId start(Generation generation);
   // Finishes one batch, and keeps as many in flight as the executor takes. If the model moves to other devices, every
-  // sequence replays its tokens there. A step that only reads part of a prompt returns nothing. One that throws ends
-  // every sequence.
+  // sequence replays its tokens there. A step that only reads part of a prompt returns nothing, and one may return
+  // several tokens of a sequence, in order. One that throws ends every sequence.
   std::vector<Sampled> step();
   // A sequence whose cache cannot grow, or whose constraint throws, fails alone. If nobody takes its failure, `step`
   // throws it once the others end.
@@ -43,6 +44,8 @@ class Engine {
   void prepare();
   // Forgets finished sequences, so that later prompts are computed in full.
   void clear_cache() { scheduler_.store.forget_finished(); }
+  // Null for none, as at first. It must outlive its use.
+  void set_drafter(Drafter* drafter) { scheduler_.drafter = drafter; }
   // The most rows of prompts in each batch from now on. Sequences that are writing always get theirs.
   void limit_prompt_rows(int rows) { prompt_rows_ = rows; }
 
@@ -66,6 +69,8 @@ class Engine {
   struct Flight {
     std::vector<Reading> readings;
     int row_size = 0;
+    int writing_rows = 0;  // all of its rows if none is a prompt's, and else 0
+    Stopwatch clock;
   };
 
   Sequences& running() { return scheduler_.running; }
@@ -74,6 +79,7 @@ class Engine {
   void start_over(const Capacity& capacity);
   void launch();
   std::vector<Sampled> land();
+  void take_rows(Sequences::iterator sequence, std::span<const Row> rows, std::vector<Sampled>& results);
   void score_from(size_t& visited, std::span<const Token> tokens,
                   const std::function<void(std::span<const float>)>& visit);
 

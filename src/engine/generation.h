@@ -35,6 +35,7 @@ struct Sampled {
   Token token = 0;
   Finish finish = Finish::none;  // anything else makes this the sequence's last token
   int reused_tokens = 0;         // how much of its prompt came from the cache
+  bool was_drafted = false;      // its row was a draft's, so it cost no step
   std::optional<TokenScore> score;
   std::vector<TokenScore> prompt_scores;  // with the first token
   std::vector<float> embedding;           // of length 1

@@ -145,6 +145,14 @@ void KvStore::advance(History& history, int rows) {
   }
 }
 
+void KvStore::trim(History& history) {
+  for (size_t group = 0; group < pools_.size(); ++group) {
+    for (PageTable& table = history.pages[group]; std::ssize(table) > pages_for(history.computed); table.pop_back()) {
+      pools_[group].release(table.back());
+    }
+  }
+}
+
 void KvStore::release(History& history) {
   for (size_t group = 0; group < pools_.size(); ++group) {
     for (const int32_t page : history.pages[group]) pools_[group].release(page);
@@ -155,6 +163,7 @@ void KvStore::release(History& history) {
 
 void KvStore::keep(History history) {
   if (history.computed == 0) return release(history);
+  trim(history);
   history.tokens.resize(history.computed);
   // An earlier turn of the same conversation has nothing more to offer.
   for (History& earlier : finished_) {

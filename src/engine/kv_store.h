@@ -53,6 +53,8 @@ class KvStore {
   Room extend(History& history, int rows, std::vector<PageCopy>& copies);
   // Counts `rows` more tokens as computed, and lets go of the pages that have left their window.
   void advance(History& history, int rows);
+  // Lets go of the pages that were given for rows which did not come to count.
+  void trim(History& history);
   // Back to nothing computed.
   void release(History& history);
   void keep(History history);

@@ -34,13 +34,45 @@ Scheduler::Scheduler(std::vector<int> windows, const Capacity& given, GrowthChec
 void Scheduler::start_over(const Capacity& given) {
   capacity = given;
   store = KvStore(windows_, capacity.pages, may_grow_);
+  running.remove_if([](const Sequence& sequence) { return sequence.branch.has_value(); });
   for (Sequence& sequence : running) {
     sequence.history = store.begin(std::move(sequence.history.tokens));
-    sequence.is_awaited = false;
+    sequence.is_awaited = sequence.is_parked = false;
+    sequence.draft.clear();
   }
 }
 
-void Scheduler::retire(Sequences::iterator sequence) {
+void Scheduler::drop_branches(SequenceId trunk) {
+  running.remove_if([&](Sequence& sequence) {
+    if (!sequence.branch || sequence.owner() != trunk) return false;
+    store.release(sequence.history);
+    return true;
+  });
+}
+
+std::vector<Sampled> Scheduler::join_branches(SequenceId trunk) {
+  Sequence* best = nullptr;
+  for (Sequence& sequence : running) {
+    if (!sequence.branch || sequence.owner() != trunk) continue;
+    if (!sequence.is_parked) return {};
+    if (best == nullptr || sequence.branch->mean_logprob() > best->branch->mean_logprob()) best = &sequence;
+  }
+  if (best == nullptr) return {};
+  Sequence& joined = *std::ranges::find(running, trunk, &Sequence::id);
+  std::swap(joined.history, best->history);
+  joined.paused = best->paused;
+  joined.prompt_scores.clear();
+  joined.has_written = true;
+  joined.is_parked = false;
+  std::vector<Sampled> tokens = std::move(best->branch->tokens);
+  drop_branches(trunk);
+  return tokens;
+}
+
+void Scheduler::retire(SequenceId owner) {
+  drop_branches(owner);
+  const auto sequence = std::ranges::find(running, owner, &Sequence::id);
+  if (sequence == running.end()) return;
   // A batch of embeddings would push every conversation out of the cache.
   sequence->task.embeds ? store.release(sequence->history) : store.keep(std::move(sequence->history));
   running.erase(sequence);
@@ -72,6 +104,10 @@ std::vector<Scheduler::Share> Scheduler::ready_sequences() {
   bool is_full = false;
   for (auto sequence = running.begin(); sequence != running.end(); ++sequence) {
     History& history = sequence->history;
+    if (sequence->is_parked) {
+      if (history.computed > 0) admitted.push_back(&history);
+      continue;
+    }
     const bool is_new = history.computed == 0 && !sequence->is_awaited;
     if (is_new && (is_full || !take_prefix(*sequence, admitted))) {
       store.release(history);
@@ -129,12 +165,31 @@ void Scheduler::allot(std::vector<Share>& shares, int depth, int most_prompt_row
   for (Share* share : shortest_first) free_rows -= give(share, free_rows);
 }
 
+// Only in a batch with no prompt, where more rows cost little.
+void Scheduler::add_drafts(std::span<const Share> shares) const {
+  std::vector<Sequence*> writers;
+  for (const Share& share : shares) {
+    if (share.rows == 0) continue;
+    if (!share.sequence->is_writing()) return;
+    writers.push_back(&*share.sequence);
+  }
+  const int rows = static_cast<int>(writers.size());
+  const int spare_rows = std::min(capacity.batch_rows, capacity.readout_rows) - rows;
+  if (rows > 0 && spare_rows > 0) drafter->propose(writers, rows, spare_rows);
+}
+
 void Scheduler::preempt(Sequence& sequence, Schedule& schedule) {
   if (sequence.history.computed > 0 && sequence.has_run) ++schedule.preemptions;
   store.release(sequence.history);
 }
 
 Room Scheduler::make_room(const Share& share, Schedule& schedule) {
+  // Nobody loses pages to a guess.
+  if (std::vector<Token>& draft = share.sequence->draft; !draft.empty()) {
+    const int rows = share.rows + static_cast<int>(draft.size());
+    if (store.extend(share.sequence->history, rows, schedule.batch.copies) == Room::enough) return Room::enough;
+    draft.clear();
+  }
   for (auto youngest = std::prev(running.end());; --youngest) {
     const Room room = store.extend(share.sequence->history, share.rows, schedule.batch.copies);
     if (room != Room::no_pages || youngest == share.sequence) return room;
@@ -145,6 +200,8 @@ Room Scheduler::make_room(const Share& share, Schedule& schedule) {
 Schedule Scheduler::schedule(int depth, int most_prompt_rows) {
   std::vector<Share> shares = ready_sequences();
   allot(shares, depth, most_prompt_rows);
+  for (const Share& share : shares) share.sequence->draft.clear();
+  if (drafter != nullptr) add_drafts(shares);
   Schedule schedule;
   schedule.batch.reads_hidden = read_hidden_;
   for (const Share& share : shares) {
@@ -158,15 +215,26 @@ Schedule Scheduler::schedule(int depth, int most_prompt_rows) {
       break;
     }
     if (room == Room::no_memory) {
-      schedule.failures.push_back({sequence.id, out_of_memory(history)});
+      schedule.failures.push_back({sequence.owner(), out_of_memory(history)});
       store.release(history);
       running.erase(share.sequence);
       continue;
     }
     const int readout_rows = sequence.reads_every_row() ? share.rows : (share.rows == history.pending() ? 1 : 0);
     add_rows(schedule.batch, history, share.rows, readout_rows, sequence.candidates());
+    BatchSequence& part = schedule.batch.sequences.back();
+    part.reads_attention = sequence.task.sampling.entropy && !sequence.task.embeds;
+    part.rows += static_cast<int>(sequence.draft.size());
+    part.readout_rows += static_cast<int>(sequence.draft.size());
+    schedule.batch.tokens.insert(schedule.batch.tokens.end(), sequence.draft.begin(), sequence.draft.end());
     schedule.sequences.push_back(&sequence);
     sequence.has_run = true;
+  }
+  // Parked sequences may hold the pages that the branches they wait for need.
+  if (schedule.sequences.empty() && std::ranges::none_of(running, &Sequence::is_awaited)) {
+    for (Sequence& sequence : running) {
+      if (sequence.is_parked) preempt(sequence, schedule);
+    }
   }
   return schedule;
 }

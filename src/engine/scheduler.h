@@ -1,20 +1,18 @@
 #pragma once
 
-#include <list>
 #include <string>
 #include <vector>
 
+#include "engine/drafter.h"
 #include "engine/kv_store.h"
 #include "engine/sequence.h"
 
 namespace caravan {
 
-using Sequences = std::list<Sequence>;
-
 struct Schedule {
   Batch batch;
   std::vector<Sequence*> sequences;  // for each of the batch's
-  std::vector<Failure> failures;     // these have left
+  std::vector<Failure> failures;     // these have left, but not the rest of their branches
   int preemptions = 0;
 };
 
@@ -27,15 +25,18 @@ class Scheduler {
 
   // `depth` batches may be in flight. Empty if every sequence waits for one of them.
   Schedule schedule(int depth, int most_prompt_rows);
-  // What it computed stays cached.
-  void retire(Sequences::iterator sequence);
-  // Every page is lost.
+  // With its branches. What it computed stays cached. Does nothing if it has already left.
+  void retire(SequenceId owner);
+  // Once all of a trunk's branches have ended, it becomes the best of them, whose tokens are returned.
+  std::vector<Sampled> join_branches(SequenceId trunk);
+  // Every page is lost, and every branch: a trunk comes to its fork again.
   void start_over(const Capacity& given);
   PageCounts pages() const;
 
   Capacity capacity;
   KvStore store;
-  Sequences running;  // oldest first
+  Sequences running;  // oldest first, with branches behind their trunk
+  Drafter* drafter = nullptr;
 
  private:
   struct Share {
@@ -47,6 +48,8 @@ class Scheduler {
   std::vector<Share> ready_sequences();
   bool take_prefix(Sequence& sequence, std::span<const History* const> older);
   void allot(std::vector<Share>& shares, int depth, int most_prompt_rows) const;
+  void add_drafts(std::span<const Share> shares) const;
+  void drop_branches(SequenceId trunk);
   void preempt(Sequence& sequence, Schedule& schedule);
   Room make_room(const Share& share, Schedule& schedule);
 

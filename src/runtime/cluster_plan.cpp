@@ -58,7 +58,7 @@ ClusterPlan make_cluster_plan(const ModelFacts& model, const Wishes& wishes, std
                   options.sequences,
                   options.scoring,
                   options.batch.has_value(),
-                  options.concurrent};
+                  options.readout_rows()};
   };
   const auto placed = [&](const Plan& plan) {
     return place(demand_of(plan), nodes, named_split(options), plan.capacity.context, plan.capacity.batch_rows);

@@ -69,9 +69,10 @@ void load(HostState& host, Resident& model) {
   options.concurrent = host.options.parallel;
   options.reserved_bytes = host.options.reserved_bytes;
   if (host.offer.first() && !host.is_first(model.offered)) options.chat_template.reset();
+  if (!host.is_first(model.offered)) options.draft.clear();
   options.context_is_a_limit = !host.is_first(model.offered);
-  // A worker serves one model at a time.
-  if (options.uses_cluster()) make_room(host, model, kWholeBudget);
+  // A worker serves one model at a time, and a draft model is loaded before there is a plan to claim room for.
+  if (options.uses_cluster() || !options.draft.empty()) make_room(host, model, kWholeBudget);
   Lock lock(host.mutex);
   const Tenancy tenancy{host.machine.budget_bytes, claimed_bytes(host),
                         [&](uint64_t bytes) { return make_room(host, model, bytes - options.reserved_bytes); }};

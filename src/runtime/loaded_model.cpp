@@ -6,10 +6,12 @@
 #include "base/size.h"
 #include "base/stand_in.h"
 #include "base/stopwatch.h"
+#include "engine/speculator.h"
 #include "model/executor.h"
 #include "runtime/cache_guard.h"
 #include "runtime/cluster_executor.h"
 #include "runtime/devices.h"
+#include "runtime/draft_model.h"
 #include "runtime/plan_text.h"
 #include "runtime/planned_weights.h"
 #include "runtime/refusal.h"
@@ -90,13 +92,15 @@ struct LoadedModel::Parts {
   std::optional<Shard> shard;
   std::optional<LocalExecutor> executor;
   std::optional<ClusterExecutor> cluster;  // in place of the four above
+  std::unique_ptr<LoadedModel> draft;
+  std::optional<Speculator> speculator;
   std::optional<Engine> engine;
 };
 
 LoadedModel::LoadedModel(const std::string& name, const LoadOptions& options, const Tenancy* tenancy)
     : parts_(std::make_unique<Parts>()) {
   Parts& parts = *parts_;
-  const Wishes wishes(options);
+  Wishes wishes(options);
   const cpu::Isa isa = cpu::choose_isa();
   parts.replacement_template = read_template(options.chat_template);
   Machine machine = probe_machine();
@@ -114,6 +118,10 @@ LoadedModel::LoadedModel(const std::string& name, const LoadOptions& options, co
   }
 
   const Stopwatch loading;
+  if (!options.draft.empty()) {
+    parts.draft = load_draft_model(options, tokenizer());
+    wishes.options.reserved_bytes += parts.draft->planned_bytes();
+  }
   const std::string stamp = options.uses_cluster() ? stamp_of_weights(files) : "";
   auto [spec, source] = files.open();
   ModelFacts model{spec, source->tensors(), files.is_gguf()};
@@ -144,6 +152,10 @@ LoadedModel::LoadedModel(const std::string& name, const LoadOptions& options, co
     if (plan.on_disk.empty()) parts.weights.reset();
     parts.executor.emplace(*parts.shard);
     parts.engine.emplace(*parts.executor, spec, plan.capacity, guard_cache(spec, plan, free_memory_bytes));
+  }
+  if (options.speculates) {
+    parts.engine->set_drafter(
+        &parts.speculator.emplace(parts.draft ? &parts.draft->engine() : nullptr, spec.vocabulary));
   }
   parts.type = type_name(plan);
   parts.alone = {host_name(), "", parts.device, "the whole model", plan.bytes.total(), plan.budget_bytes};

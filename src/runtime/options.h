@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -10,6 +11,8 @@
 namespace caravan {
 
 class MpiJob;
+
+inline constexpr int kMostDraft = 15;
 
 // What the user asked for. Loading checks the values.
 struct LoadOptions {
@@ -36,8 +39,11 @@ struct LoadOptions {
   int concurrent = 1;               // this many sequences may run together, as far as the pages go
   bool context_is_a_limit = false;  // a model that was made for less than `context` gets its own
   uint64_t reserved_bytes = 0;      // of the budget, for the rest of the program
-  bool constrains = false;          // the plan holds the vocabulary's index for grammars
+  bool writes_replies = false;  // the plan holds rows for drafts and branches, the same whether or not they are used
+  bool constrains = false;      // the plan holds the vocabulary's index for grammars
 
+  // Of logits in one batch, for sequences or for their drafts.
+  int readout_rows() const { return std::max(concurrent, writes_replies ? kMostDraft + 1 : 1); }
   bool uses_cluster() const { return !workers.empty() || mpi != nullptr; }
 };
 

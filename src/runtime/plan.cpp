@@ -132,7 +132,7 @@ class Planner {
 
   // Sets what depends on the context and the batch size, and says whether it fits.
   bool size(Plan& plan, int context, int batch) const {
-    plan.capacity = capacity_for(spec_, options_.sequences, options_.concurrent, options_.scoring, context, batch);
+    plan.capacity = capacity_for(spec_, options_.sequences, options_.readout_rows(), options_.scoring, context, batch);
     const Slice whole = Slice::whole(spec_);
     plan.bytes.cache = cache_bytes(spec_, whole, plan.kv, plan.capacity.pages);
     plan.bytes.loading = loading_bytes(model_, plan);

@@ -83,8 +83,8 @@ void Runner::note_step(const Work& before, double seconds, double transfer_secon
     add(recent_.read, static_cast<double>(now.prompt_rows - before.prompt_rows));
     add(recent_.reading_seconds, seconds);
   }
-  if (now.written_rows > before.written_rows) {
-    add(recent_.written, static_cast<double>(now.written_rows - before.written_rows));
+  if (now.written_tokens > before.written_tokens) {
+    add(recent_.written, static_cast<double>(now.written_tokens - before.written_tokens));
     add(recent_.writing_seconds, seconds);
   }
   add(recent_.steps, 1);

@@ -57,7 +57,7 @@ class HashExecutor final : public Executor {
                                       [&](size_t group, int position) { return slot(sequence, group, position); });
         const int size = batch.reads_hidden ? tiny_spec({0}).width : kVocabulary;
         logits_.resize(logits_.size() + size);
-        logits_[logits_.size() - size + best % size] = 1;
+        logits_[logits_.size() - size + best % size] = height(best);
       }
     }
     in_flight_.push_back(logits_);
@@ -71,6 +71,7 @@ class HashExecutor final : public Executor {
   }
   int depth() const override { return stages; }
 
+  float (*height)(Token best) = [](Token) { return 1.0F; };  // its logit; the others are 0
   int stages = 1;
   size_t most_in_flight = 0;
   std::optional<Capacity> moves_to;
