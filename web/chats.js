@@ -3,8 +3,9 @@
 
 import { clearNews, notify, warn } from "./notices.js";
 import { preferences } from "./preferences.js";
+import { keepRecordings } from "./recordings.js";
 import { redraw, redrawSoon } from "./redraw.js";
-import { isNumbers, isObject, isText, Slot, storedKeys } from "./storage.js";
+import { isNumbers, isObject, isText, randomId, Slot, storedKeys } from "./storage.js";
 
 const PREFIX = "caravan.chat.";
 const SAVE_FAILURES = {
@@ -33,17 +34,13 @@ function isSound({ title, updated, model, system, sampling, messages }) {
 }
 
 const place = (id) => ({ id, slot: new Slot(PREFIX + id, isSound) });
-
-// Plain http on a LAN address has no crypto.randomUUID.
-function newPlace() {
-  const bytes = crypto.getRandomValues(new Uint8Array(8));
-  return place([...bytes].map((byte) => byte.toString(16).padStart(2, "0")).join(""));
-}
+const newPlace = () => place(randomId());
 
 // It is neither listed nor stored until it has a message.
 function blankChat() {
-  const { system, sampling } = preferences;
-  return { ...newPlace(), record: { title: "", updated: 0, model: "", system, sampling, messages: [] } };
+  const { system, sampler, sampling, uncertainty } = preferences;
+  const settings = { model: "", system, sampler, sampling, uncertainty };
+  return { ...newPlace(), record: { title: "", updated: 0, ...settings, messages: [] } };
 }
 
 function load(id) {
@@ -56,6 +53,12 @@ function load(id) {
 }
 
 const addressOf = (chat) => (chats.has(chat.id) ? `#${chat.id}` : location.pathname);
+
+// A reply's recording is stored once, when it has ended.
+function saveRecordings() {
+  const ended = ({ record, run }) => record?.messages.filter((message) => message !== run?.reply) ?? [];
+  keepRecordings(listedChats().flatMap(ended));
+}
 
 export function save(chat) {
   if (chat.isDeleted || chat.record.messages.length === 0) return;
@@ -74,6 +77,7 @@ export function save(chat) {
   if (outcome !== "saved" && !chat.isUnsaved) warn(SAVE_FAILURES[outcome]);
   chat.isUnsaved = outcome !== "saved";
   chats.set(chat.id, chat);
+  if (!chat.run) saveRecordings();
   if (chat === opened && location.hash !== addressOf(chat)) history.replaceState(null, "", addressOf(chat));
 }
 
@@ -83,6 +87,7 @@ export function remove(chat) {
   chats.delete(chat.id);
   const putBack = chat.slot.remove();
   for (const other of listedChats()) if (other.isUnsaved) save(other);
+  saveRecordings();
   if (chat === opened) show(null);
   const undo = () => {
     if (chat.record) {

@@ -2,7 +2,7 @@
 // what has not changed is left alone, so focus, selection and scrolling survive a reply that is still arriving.
 
 const SVG = "http://www.w3.org/2000/svg";
-const SVG_TAGS = new Set(["svg", "use"]);
+const SVG_TAGS = new Set(["svg", "use", "g", "rect", "line", "circle", "text"]);
 const drawn = new WeakMap(); // element -> its latest description
 
 export const byId = (id) => document.getElementById(id);

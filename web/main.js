@@ -8,6 +8,7 @@ import { startPanels } from "./panels.js";
 import { startPreferences } from "./preferences.js";
 import { redraw } from "./redraw.js";
 import { startSettingsPanel } from "./settings_panel.js";
+import { startTokenCard } from "./token_card.js";
 import { startTranscript } from "./transcript.js";
 
 startPreferences();
@@ -19,6 +20,7 @@ startSettingsPanel();
 startDevicesPanel();
 startComposer();
 startTranscript();
+startTokenCard();
 redraw();
 focusComposer();
 refreshModels();

@@ -8,6 +8,7 @@ import { markdown } from "./markdown.js";
 import { modelOf } from "./models.js";
 import { redraw } from "./redraw.js";
 import { regenerate, resend } from "./replies.js";
+import { uncertaintyButton, uncertaintyView } from "./uncertainty_view.js";
 
 const ENDINGS = {
   stopped: "Stopped.",
@@ -38,7 +39,10 @@ function reply(chat, message, index, isRunning) {
     byId("message").focus({ preventScroll: true });
     regenerate(chat);
   };
-  const body = [message.reasoning && reasoning(message, isRunning && !message.content), prose(message, "content")];
+  const tokens = uncertaintyView(message, isRunning);
+  const thoughts = !tokens && message.reasoning && reasoning(message, isRunning && !message.content);
+  // Always two elements, so that the footer, which may have the focus, stays in its place.
+  const body = [thoughts || h("div", { hidden: true }), tokens ?? prose(message, "content")];
   if (isRunning) return [...body, waiting(isEmpty && chat.run)];
   return [
     ...body,
@@ -49,6 +53,7 @@ function reply(chat, message, index, isRunning) {
       {},
       !isEmpty && actions(chat, message, index),
       canRedo && !message.error && iconButton("redo", "Regenerate", redo),
+      uncertaintyButton(message),
       !isEmpty && figures(message),
     ),
   ];
@@ -112,6 +117,7 @@ function editor(chat, message, index) {
     if (isUser) {
       resend(chat, index, text);
     } else {
+      if (text !== message.content) delete message.recording;
       message.content = text;
       save(chat);
     }

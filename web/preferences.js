@@ -4,7 +4,15 @@ import { warn } from "./notices.js";
 import { redraw } from "./redraw.js";
 import { isNumbers, isText, Slot } from "./storage.js";
 
-const DEFAULTS = { theme: "system", key: "", model: "", system: "", sampling: {} };
+const DEFAULTS = {
+  theme: "system",
+  key: "",
+  model: "",
+  system: "",
+  sampler: "standard",
+  sampling: {},
+  uncertainty: null,
+};
 
 const isSound = (record) =>
   [record.theme, record.key, record.model, record.system].every(isText) && isNumbers(record.sampling);

@@ -4,7 +4,10 @@ import { complete } from "./api.js";
 import { save } from "./chats.js";
 import { modelOf } from "./models.js";
 import { announce, clearNews, warn } from "./notices.js";
+import { startRecording } from "./recordings.js";
 import { redraw, redrawSoon } from "./redraw.js";
+import { samplingFields } from "./samplers.js";
+import { isToken, tokenFrom } from "./tokens.js";
 
 const TITLE_LENGTH = 60;
 const SAVE_MS = 2000;
@@ -80,14 +83,15 @@ async function replyAfter(chat, messages, skipped = null) {
 // Tries again when the server is busy, and with fewer of the oldest messages when the context is too small.
 async function write(chat, messages, skipped, signal) {
   const { run } = chat;
-  const { system, sampling } = chat.record;
+  const { system } = chat.record;
+  const sampling = samplingFields(chat.record);
   for (let refusals = 0; ; ) {
     const request = { ...sampling, model: run.reply.model, messages: prompt(system, messages.slice(skipped)) };
     try {
       return await complete(request, signal, (chunk) => {
         run.isServerBusy = false;
         if (skipped > 0) run.reply.skipped = skipped;
-        take(run.reply, chunk, sampling);
+        take(run, chunk, sampling);
         redrawSoon();
       });
     } catch (error) {
@@ -121,8 +125,13 @@ function prompt(system, messages) {
   return turns;
 }
 
-function take(reply, { choices, timings }, sampling) {
-  const { delta, finish_reason: reason } = choices?.[0] ?? {};
+function take(run, { choices, timings }, sampling) {
+  const { reply } = run;
+  const { delta, logprobs, finish_reason: reason } = choices?.[0] ?? {};
+  for (const token of logprobs?.content?.map(tokenFrom).filter(isToken) ?? []) {
+    run.tokens ??= startRecording(reply);
+    run.tokens.push(token);
+  }
   reply.content += delta?.content ?? "";
   if (delta?.reasoning_content) reply.reasoning = (reply.reasoning ?? "") + delta.reasoning_content;
   if (reason) reply.finish = reason === "length" ? "length" : "stop";

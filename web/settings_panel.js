@@ -6,6 +6,7 @@ import { server } from "./models.js";
 import { isPanelOpen } from "./panels.js";
 import { prefer, preferences } from "./preferences.js";
 import { addView, redraw } from "./redraw.js";
+import { isRecorded, samplerOf, SAMPLERS } from "./samplers.js";
 
 // `name` is the request's field. One that is left empty is not sent, and the server's default holds.
 const FIELDS = [
@@ -66,11 +67,16 @@ function showValue(input, value) {
 function draw() {
   document.documentElement.dataset.theme = preferences.theme;
   if (!isPanelOpen("settings")) return;
-  const { system, sampling } = openChat().record;
+  const { record } = openChat();
+  const { system, sampling } = record;
+  const { hint, base } = SAMPLERS[samplerOf(record)];
+  showValue(byId("sampler"), samplerOf(record));
+  patch(byId("sampler-hint"), hint);
+  byId("uncertainty").checked = isRecorded(record);
   showValue(byId("system"), system);
   showValue(byId("theme"), preferences.theme);
   for (const { name, slider, unset } of FIELDS) {
-    const usual = unset ?? server.status?.sampling[name] ?? "";
+    const usual = unset ?? base?.[name] ?? server.status?.sampling[name] ?? "";
     byId(`sampling-${name}`).placeholder = usual;
     showValue(byId(`sampling-${name}`), sampling[name] ?? "");
     if (slider) showValue(byId(`sampling-${name}-slider`), sampling[name] ?? usual);
@@ -83,6 +89,14 @@ export function startSettingsPanel() {
   addView(draw);
   patch(byId("sampling"), FIELDS.map(fieldView));
   byId("system").oninput = ({ target }) => change({ system: target.value });
+  patch(
+    byId("sampler"),
+    Object.entries(SAMPLERS).map(([value, { label }]) => h("option", { value }, label)),
+  );
+  // Unless the user has switched it on, the recording follows the sampler.
+  byId("sampler").onchange = ({ target }) =>
+    change({ sampler: target.value, uncertainty: openChat().record.uncertainty || null });
+  byId("uncertainty").onchange = ({ target }) => change({ uncertainty: target.checked });
   byId("reset-sampling").onclick = () => change({ sampling: {} });
   byId("theme").onchange = ({ target }) => {
     prefer({ theme: target.value });

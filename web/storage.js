@@ -6,6 +6,12 @@ export const isObject = (value) => typeof value === "object" && value !== null &
 export const isText = (value) => typeof value === "string";
 export const isNumbers = (value) => isObject(value) && Object.values(value).every(Number.isFinite);
 
+// Plain http on a LAN address has no crypto.randomUUID.
+export function randomId() {
+  const bytes = crypto.getRandomValues(new Uint8Array(8));
+  return [...bytes].map((byte) => byte.toString(16).padStart(2, "0")).join("");
+}
+
 // A browser that blocks storage throws at any use of it, which only `write` reports.
 function orElse(fallback, use) {
   try {
