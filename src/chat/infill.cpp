@@ -1,6 +1,5 @@
 #include "chat/infill.h"
 
-#include <algorithm>
 #include <string_view>
 
 #include "base/error.h"
@@ -35,21 +34,6 @@ const InfillTags* find_tags(const Tokenizer& tokenizer) {
   return nullptr;
 }
 
-std::vector<Token> encode_text(const Tokenizer& tokenizer, const std::string& text) {
-  return text.empty() ? std::vector<Token>() : tokenizer.encode({text, {{0, text.size()}}});
-}
-
-// SentencePiece puts a space before a text, which would change the suffix's indentation. A line break takes it instead.
-std::vector<Token> encode_suffix(const Tokenizer& tokenizer, const std::string& text) {
-  if (tokenizer.strips_leading_space()) {
-    const std::vector<Token> lead = encode_text(tokenizer, "\n");
-    const std::vector<Token> ids = encode_text(tokenizer, "\n" + text);
-    const auto [lead_end, rest] = std::ranges::mismatch(lead, ids);
-    if (lead_end == lead.end()) return {rest, ids.end()};
-  }
-  return encode_text(tokenizer, text);
-}
-
 }  // namespace
 
 bool can_infill(const Tokenizer& tokenizer) { return find_tags(tokenizer) != nullptr; }
@@ -63,9 +47,9 @@ Prompt infill_prompt(const Tokenizer& tokenizer, const Infill& infill) {
     prompt.ids.insert(prompt.ids.end(), ids.begin(), ids.end());
     prompt.text.append(tag).append(text);
   };
-  const auto add_suffix = [&] { add(tags->suffix, infill.suffix, encode_suffix(tokenizer, infill.suffix)); };
+  const auto add_suffix = [&] { add(tags->suffix, infill.suffix, encode_mid_text(tokenizer, infill.suffix)); };
   if (tags->middle.empty()) add_suffix();
-  add(tags->prefix, infill.prefix, encode_text(tokenizer, infill.prefix));
+  add(tags->prefix, infill.prefix, encode_plain(tokenizer, infill.prefix));
   if (!tags->middle.empty()) {
     add_suffix();
     add(tags->middle, "", {});

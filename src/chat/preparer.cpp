@@ -90,6 +90,7 @@ PreparedRequest Preparer::prepare(const Request& request, int context) const {
                         .scores_prompt = request.scores_prompt,
                         .embeds = request.embeds};
   generation.end_tokens.insert(generation.end_tokens.end(), made.more_end_tokens.begin(), made.more_end_tokens.end());
+  if (auto& entropy = generation.sampling.entropy) entropy->pause = encode_mid_text(tokenizer_, entropy->pause_text);
   const ReplyDecoder follower(tokenizer_, start, {}, extras);
   const auto calls = [&] { return call_grammar(rules.tools, syntax, tokenizer_, {!is_bound, rules.is_parallel}); };
   if (is_bound) {

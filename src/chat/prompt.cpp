@@ -184,4 +184,18 @@ int drop_oldest_turns(Conversation& conversation, const Tokenizer& tokenizer, co
   return dropped;
 }
 
+std::vector<Token> encode_plain(const Tokenizer& tokenizer, const std::string& text) {
+  return text.empty() ? std::vector<Token>() : tokenizer.encode({text, {{0, text.size()}}});
+}
+
+std::vector<Token> encode_mid_text(const Tokenizer& tokenizer, const std::string& text) {
+  if (tokenizer.strips_leading_space()) {  // a line break takes the space instead
+    const std::vector<Token> lead = encode_plain(tokenizer, "\n");
+    const std::vector<Token> ids = encode_plain(tokenizer, "\n" + text);
+    const auto [lead_end, rest] = std::ranges::mismatch(lead, ids);
+    if (lead_end == lead.end()) return {rest, ids.end()};
+  }
+  return encode_plain(tokenizer, text);
+}
+
 }  // namespace caravan

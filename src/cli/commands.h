@@ -35,6 +35,7 @@ struct RunArguments {
   Request request;  // all but its input
   int samples = 1;
   bool stats = false;
+  bool uncertainty = false;
 };
 
 struct ServeArguments {

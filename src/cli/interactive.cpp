@@ -26,7 +26,7 @@ Conversation take_turn(LoadedModel& model, Conversation conversation, const std:
              dropped == 1 ? "turn" : fmt::format("{} turns", dropped));
   }
   request.input = conversation;
-  Reply reply = std::move(answer(model, std::move(request), options).front());
+  Answer reply = std::move(answer(model, std::move(request), options).front());
   if (reply.text.empty() && reply.finish_reason == FinishReason::cancelled) {
     conversation.pop_back();
   } else {
@@ -41,7 +41,9 @@ void chat(LoadedModel& model, const RunArguments& arguments) {
   const bool templated = uses_chat_template(model, arguments);
   Conversation conversation = opening(arguments);
   InterruptCatcher interrupts;
-  const AnswerOptions options{.stats = arguments.stats, .interrupted = [&] { return interrupts.take(); }};
+  const AnswerOptions options{.stats = arguments.stats, .colours = starts_colouring(arguments), .interrupted = [&] {
+                                return interrupts.take();
+                              }};
   LineEditor editor;
   log_info("Ctrl-C stops an answer; Ctrl-D leaves.");
 

@@ -28,6 +28,8 @@ void JsonResult::cluster(const std::optional<ClusterUse>& use) {
   count("nodes", use->nodes);
 }
 
+void JsonResult::object(const char* key, const JsonResult& value) { (*object_)[key] = *value.object_; }
+
 void JsonResult::start_list(const char* key) { (*object_)[key] = Json::array(); }
 
 void JsonResult::ids(const char* key, std::span<const Token> value) {

@@ -28,6 +28,7 @@ class JsonResult {
   void ids(const char* key, std::span<const Token> value);
   // `split` and `nodes`, if there is a cluster.
   void cluster(const std::optional<ClusterUse>& use);
+  void object(const char* key, const JsonResult& value);
   void start_list(const char* key);
   // Adds to the list under `key`.
   void append(const char* key, const JsonResult& item);

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <functional>
 #include <limits>
+#include <memory>
 #include <new>
 #include <random>
 
@@ -182,8 +183,47 @@ void add_speculation_options(CLI::App& command, LoadOptions& load) {
   command.preparse_callback([&load](size_t) { load.speculates = load.writes_replies = true; });
 }
 
+Reader reader_of(float& target, const EntropySetting& /*setting*/) { return real(target); }
+Reader reader_of(int& target, const EntropySetting& setting) { return integer(target, setting.low, setting.high); }
+Reader reader_of(std::string& target, const EntropySetting& /*setting*/) { return text(target); }
+
+void read_entropy_setting(const std::string& assignment, EntropySettings& settings) {
+  const size_t equals = assignment.find('=');
+  if (equals == std::string::npos) fail("expected NAME=VALUE, such as branches=3, not '{}'", printable(assignment));
+  const EntropySetting& setting = find_entropy_setting(assignment.substr(0, equals));
+  try {
+    std::visit([&](auto member) { reader_of(settings.*member, setting)(assignment.substr(equals + 1)); },
+               setting.member);
+  } catch (const Error& error) {
+    fail("{}: {}", setting.name, error.what());
+  }
+}
+
+// The sampler decides the defaults of other options, so it is settled once all are read.
+void add_sampler_options(CLI::App& command, Sampling& sampling) {
+  const auto sampler = std::make_shared<std::string>();
+  add(command, "--sampler", "KIND", choice(*sampler, {"standard", "entropy"}),
+      "standard (default), or entropy: by how unsure the model is, with other defaults below");
+  const Reader setting = [&sampling](const std::string& value) {
+    read_entropy_setting(value, sampling.entropy ? *sampling.entropy : sampling.entropy.emplace());
+  };
+  add(command, "--entropy", "NAME=VALUE", setting,
+      "A setting of the entropy sampler, such as branches=3; may be repeated");
+  command.callback([&command, &sampling, sampler] {
+    if (*sampler == "standard" && sampling.entropy) throw UsageError("--entropy has no effect on --sampler standard");
+    if (*sampler != "entropy" && !sampling.entropy) return;
+    const Sampling base = entropy_sampling();
+    if (!sampling.entropy) sampling.entropy = base.entropy;
+    if (command.count("--temperature") == 0) sampling.temperature = base.temperature;
+    if (command.count("--top-k") == 0) sampling.top_k = base.top_k;
+    if (command.count("--top-p") == 0) sampling.top_p = base.top_p;
+    if (command.count("--min-p") == 0) sampling.min_p = base.min_p;
+  });
+}
+
 void add_sampling_options(CLI::App& command, Sampling& sampling) {
   command.option_defaults()->group("Sampling");
+  add_sampler_options(command, sampling);
   const auto add_real = [&](const std::string& option, float& target, std::string_view help) {
     add(command, option, "X", real(target), fmt::format("{}; default {}", help, target));
   };
@@ -212,6 +252,8 @@ CLI::App& add_run(CLI::App& app, CommonArguments& common, RunArguments& run) {
   add(command, "--schema", "FILE", name(run.schema), "Answer with JSON that fits this schema");
   add(command, "--samples", "N", integer(run.samples, 1, kMostSequences), "Write N answers together, with N seeds");
   add_flag(command, "--stats", run.stats, "Print a line of timings for each token");
+  add_flag(command, "--uncertainty", run.uncertainty,
+           "Colour each token by its entropy; with --json, list the figures");
   add_sampling_options(command, run.request.sampling);
   add_speculation_options(command, common.load);
   add_load_options(command, common.load);

@@ -1,7 +1,7 @@
 #include "cli/output.h"
 
 #include <cerrno>
-#include <cstdio>
+#include <cstdlib>
 #include <string>
 
 #include "base/descriptor.h"
@@ -30,8 +30,11 @@ std::string escape_controls(std::string_view text) {
   return shown;
 }
 
-bool write_to(std::FILE* stream, std::string_view text) {
-  const std::string bytes = is_terminal(stream) ? escape_controls(text) : std::string(text);
+bool write_to(std::FILE* stream, std::string_view text, Colour colour) {
+  std::string bytes = is_terminal(stream) ? escape_controls(text) : std::string(text);
+  // Each write ends its own colour, so that none outlasts the program.
+  if (colour != Colour::plain && shows_colours(stream))
+    bytes = fmt::format("\x1b[{}m{}\x1b[0m", static_cast<int>(colour), bytes);
   if (std::fwrite(bytes.data(), 1, bytes.size(), stream) == bytes.size() && std::fflush(stream) == 0) return true;
   if (errno != EINTR) return false;
   std::clearerr(stream);  // Ctrl-C in a chat, on which the terminal discards pending output anyway
@@ -40,13 +43,21 @@ bool write_to(std::FILE* stream, std::string_view text) {
 
 }  // namespace
 
-void write_output(std::string_view text) {
-  if (write_to(stdout, text)) return;
+bool shows_colours(std::FILE* stream) {
+  const auto variable = [](const char* name) {
+    const char* value = std::getenv(name);
+    return std::string_view(value != nullptr ? value : "");
+  };
+  return is_terminal(stream) && variable("NO_COLOR").empty() && variable("TERM") != "dumb";
+}
+
+void write_output(std::string_view text, Colour colour) {
+  if (write_to(stdout, text, colour)) return;
   if (errno == EPIPE) throw OutputClosed();
   fail("cannot write to standard output: {}", last_system_error());
 }
 
-void write_aside(std::string_view text) { write_to(stderr, text); }
+void write_aside(std::string_view text, Colour colour) { write_to(stderr, text, colour); }
 
 void report_error(std::string_view message) { write_aside(fmt::format("caravan: {}\n", message)); }
 

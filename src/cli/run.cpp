@@ -14,6 +14,8 @@
 namespace caravan {
 namespace {
 
+constexpr int kAlternatives = 5;  // of each token in JSON
+
 void check_arguments(const CommonArguments& common, const RunArguments& arguments, bool interactive) {
   try {
     validate(arguments.request);
@@ -49,7 +51,37 @@ std::string whole_prompt(const std::optional<std::string>& prompt, std::string p
 
 bool stopped_early(const Reply& reply) { return reply.finish_reason != FinishReason::end_token; }
 
-JsonResult describe(const Reply& reply, uint64_t seed) {
+JsonResult describe(const Alternative& choice, const Tokenizer& tokenizer) {
+  JsonResult result;
+  result.count("id", choice.token);
+  result.text("text", Utf8Stream().push(tokenizer.piece(choice.token), true));
+  result.real("logprob", choice.logprob);
+  return result;
+}
+
+JsonResult describe(const AttentionSignals& attention) {
+  JsonResult result;
+  result.real("entropy", attention.entropy);
+  result.real("spread", attention.spread);
+  result.real("disagreement", attention.disagreement);
+  result.real("strength", attention.strength);
+  return result;
+}
+
+JsonResult describe(const TokenScore& score, const Tokenizer& tokenizer) {
+  JsonResult result = describe(Alternative{score.token, score.logprob}, tokenizer);
+  result.real("entropy", score.uncertainty.entropy);
+  result.real("varentropy", score.uncertainty.varentropy);
+  if (score.regime) {
+    result.text("regime", name_of(*score.regime));
+    result.object("attention", describe(score.attention));
+  }
+  result.start_list("alternatives");
+  for (const Alternative& other : score.alternatives) result.append("alternatives", describe(other, tokenizer));
+  return result;
+}
+
+JsonResult describe(const Answer& reply, uint64_t seed, const Tokenizer& tokenizer) {
   const bool cut = reply.finish_reason == FinishReason::max_tokens || reply.finish_reason == FinishReason::context_full;
   JsonResult result;
   result.text("text", reply.text);
@@ -57,18 +89,20 @@ JsonResult describe(const Reply& reply, uint64_t seed) {
   result.ids("ids", reply.ids);
   result.text("finish_reason", cut ? "length" : "stop");
   result.count("seed", seed);
+  result.count("drafted_tokens", reply.drafted_tokens);
+  for (const TokenScore& score : reply.scores) result.append("tokens", describe(score, tokenizer));
   return result;
 }
 
-void print_json(const LoadedModel& model, std::span<const Reply> replies, uint64_t seed) {
-  JsonResult result = describe(replies.front(), seed);
+void print_json(LoadedModel& model, std::span<const Answer> replies, uint64_t seed) {
+  JsonResult result = describe(replies.front(), seed, model.tokenizer());
   result.ids("prompt_ids", replies.front().prompt_ids);
   result.text("device", model.device());
   result.cluster(model.cluster());
   result.real("prefill_tps", prefill_rate(replies));
   result.real("decode_tps", decode_rate(replies));
   if (replies.size() > 1) {
-    for (const Reply& reply : replies) result.append("samples", describe(reply, seed++));
+    for (const Answer& reply : replies) result.append("samples", describe(reply, seed++, model.tokenizer()));
   }
   result.print();
 }
@@ -104,8 +138,12 @@ void run_command(const CommonArguments& common, const RunArguments& given) {
   } else {
     request.input = RawText{std::move(prompt)};
   }
-  const std::vector<Reply> replies =
-      answer(model, std::move(request), {.samples = arguments.samples, .show = !common.json, .stats = arguments.stats});
+  if (common.json && (arguments.uncertainty || request.sampling.entropy)) request.alternatives = kAlternatives;
+  const AnswerOptions how{.samples = arguments.samples,
+                          .show = !common.json,
+                          .stats = arguments.stats,
+                          .colours = !common.json && starts_colouring(arguments)};
+  const std::vector<Answer> replies = answer(model, std::move(request), how);
   if (arguments.schema && std::ranges::any_of(replies, stopped_early)) {
     log_info("The answer was stopped before its end, so it may not fit the schema.");
   }

@@ -162,7 +162,8 @@ class TextWriter final : public ChoiceWriter {
       : ChoiceWriter(body, "cmpl-", "text_completion", "text_completion"),
         echoes_(echoes),
         only_echoes_(only_echoes),
-        has_scores_(job.settings.alternatives) {
+        has_scores_(job.settings.alternatives),
+        has_regimes_(job.settings.sampling.entropy) {
     if (!echoes_ && !has_scores_) return;
     for (const Input& input : job.inputs) {
       if (const auto* raw = std::get_if<RawText>(&input)) prompts_.push_back(raw->text);
@@ -178,6 +179,9 @@ class TextWriter final : public ChoiceWriter {
     JsonText logprobs = array();
     JsonText alternatives = array();
     JsonText offsets = array();
+    JsonText entropies = array();
+    JsonText varentropies = array();
+    JsonText regimes = array();
   };
 
   struct Choice {
@@ -212,7 +216,10 @@ class TextWriter final : public ChoiceWriter {
     JsonText logprobs;
     if (has_scores_) {
       logprobs = object({{"tokens", sent.tokens}, {"token_logprobs", sent.logprobs}, {"text_offset", sent.offsets}});
-      logprobs.set("top_logprobs", sent.alternatives);
+      logprobs.set("top_logprobs", sent.alternatives)
+          .set("entropy", sent.entropies)
+          .set("varentropy", sent.varentropies);
+      if (has_regimes_) logprobs.set("regime", sent.regimes);
     }
     send(event.sequence, object({{"text", sent.text}}).set("logprobs", logprobs),
          event.reply ? &*event.reply : nullptr);
@@ -244,6 +251,9 @@ class TextWriter final : public ChoiceWriter {
     pending.offsets.push(choice.offset);
     pending.logprobs.push(score != nullptr ? finite_logprob(score->logprob) : JsonText());
     pending.alternatives.push(score != nullptr ? alternatives_json(*score) : JsonText());
+    pending.entropies.push(score != nullptr ? score->uncertainty.entropy : JsonText());
+    pending.varentropies.push(score != nullptr ? score->uncertainty.varentropy : JsonText());
+    if (has_regimes_) pending.regimes.push(score != nullptr && score->regime ? name_of(*score->regime) : JsonText());
   }
 
   // With the token itself, as OpenAI does.
@@ -262,6 +272,7 @@ class TextWriter final : public ChoiceWriter {
   bool echoes_;
   bool only_echoes_;
   bool has_scores_;
+  bool has_regimes_;
   std::vector<std::string> prompts_;  // only if they are echoed or offsets count from them
   std::vector<Choice> choices_;
 };

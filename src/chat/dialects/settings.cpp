@@ -69,6 +69,45 @@ std::vector<std::pair<Token, float>> read_biases(const Field& field) {
   return biases;
 }
 
+void read_into(float& target, const Field& field, const EntropySetting& setting) {
+  target = static_cast<float>(field.number(setting.low, setting.high));
+}
+
+void read_into(int& target, const Field& field, const EntropySetting& setting) {
+  target = field.integer(setting.low, setting.high);
+}
+
+void read_into(std::string& target, const Field& field, const EntropySetting& setting) {
+  target = field.string_within(setting.high);
+}
+
+// With the defaults of the sampler that is asked for. Its settings alone ask for the entropy sampler too.
+Sampling read_sampler(const Field& holder) {
+  constexpr size_t kMostSettings = 256;
+  const Field given = holder["entropy"];
+  const auto members = given.members(kMostSettings);
+  const Field sampler = holder["sampler"];
+  if (sampler ? sampler.one_of({"standard", "entropy"}) == "standard" : !given) {
+    if (!members.empty())
+      given.refuse(R"(has no effect on the "standard" sampler; leave it out, or ask for "entropy")");
+    return {};
+  }
+  Sampling sampling = entropy_sampling();
+  EntropySettings& settings = sampling.entropy.emplace();
+  try {
+    for (const auto& named : members) {
+      const EntropySetting& setting = find_entropy_setting(named.first);
+      std::visit([&](auto member) { read_into(settings.*member, named.second, setting); }, setting.member);
+    }
+    validate(settings);
+  } catch (const BadField&) {
+    throw;
+  } catch (const Error& error) {
+    given.refuse(fmt::format("is wrong: {}", error.what()));
+  }
+  return sampling;
+}
+
 // Seconds, or as Go writes durations: "90s", "1h30m", "-1m".
 double read_duration(const Field& field) {
   constexpr double kYear = 365 * 86'400;
@@ -105,6 +144,7 @@ Job start_job(const Field& body, bool streams_unless_told) {
 
 void read_sampling(const Field& holder, Job& job) {
   Sampling& sampling = job.settings.sampling;
+  sampling = read_sampler(holder);
   for (const auto& [name, member, low, high] : kNumberSettings) {
     if (const Field field = holder[name]) sampling.*member = static_cast<float>(field.number(low, high));
   }

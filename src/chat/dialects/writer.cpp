@@ -43,7 +43,10 @@ JsonText Writer::score_entry(const TokenScore& score) const {
   };
   JsonText alternatives = array();
   for (const auto& [token, logprob] : score.alternatives) alternatives.push(entry(token, logprob));
-  return entry(score.token, score.logprob).set("top_logprobs", alternatives);
+  JsonText result = entry(score.token, score.logprob);
+  result.set("entropy", score.uncertainty.entropy).set("varentropy", score.uncertainty.varentropy);
+  if (score.regime) result.set("regime", name_of(*score.regime));
+  return result.set("top_logprobs", alternatives);
 }
 
 const TokenScore* shown_score(const Event& event) {

@@ -63,7 +63,7 @@ class Writer {
   void emit(JsonText value, std::string_view name = {});
   const Circumstances& given() const { return given_; }
   const Usage& usage() const { return usage_; }
-  // The token with its log-probability and alternatives, in the form that OpenAI and Ollama share.
+  // The token with its log-probability, uncertainty and alternatives, in the form that OpenAI and Ollama share.
   JsonText score_entry(const TokenScore& score) const;
 
  private:
