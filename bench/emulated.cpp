@@ -124,6 +124,10 @@ class PacedBackend final : public Backend {
               Buffer& out) override {
     real_->attend(cache, runs, shape, queries, out);
   }
+  void weigh(const Cache& cache, std::span<const Run> runs, const AttentionShape& shape, const Buffer& queries,
+             Buffer& weights, Buffer& summaries) override {
+    real_->weigh(cache, runs, shape, queries, weights, summaries);
+  }
   void copy_page(Cache& cache, int from, int to) override { real_->copy_page(cache, from, to); }
   void add(Buffer& sum, const Update& update, int rows, int width) override { real_->add(sum, update, rows, width); }
   void scale(Buffer& values, size_t floats, float factor, float cap) override {

@@ -6,12 +6,13 @@
 #include "cluster/digest.h"
 #include "cluster/wire.h"
 #include "compute/cache_shape.h"
+#include "model/attention_meter.h"
 #include "model/batch.h"
 #include "model/slice.h"
 
 namespace caravan {
 
-inline constexpr uint32_t kProtocolVersion = 1;
+inline constexpr uint32_t kProtocolVersion = 2;
 
 enum class Say : uint8_t {
   describe,  // Sample; answered by DeviceFacts
@@ -22,7 +23,7 @@ enum class Say : uint8_t {
   link,      // answered by the same, once the worker reaches the others
   step,      // Batch, and between stages the hidden rows
   partial,   // a part of a sum
-  readout,   // a RowReadout for each row
+  readout,   // Readout
 };
 
 enum class Split : uint8_t { none, tensor, pipeline };
@@ -73,6 +74,11 @@ struct RowReadout {
   std::vector<float> logits;
 };
 
+struct Readout {
+  std::vector<RowReadout> rows;
+  std::vector<AttentionShare> attention;  // for each row, or empty if the batch does not read it
+};
+
 void fields(auto& visit, Sample& x) { visit(x.type, x.model_bytes); }
 void fields(auto& visit, DeviceFacts& x) {
   visit(x.name, x.device, x.threads, x.memory_budget, x.bytes_per_second, x.products_per_second, x.sustained_share);
@@ -84,8 +90,13 @@ void fields(auto& visit, Assignment& x) {
 }
 void fields(auto& visit, LoadReport& x) { visit(x.received_bytes, x.storing_fault); }
 void fields(auto& visit, RowReadout& x) { visit(x.tokens, x.logits); }
+void fields(auto& visit, Readout& x) { visit(x.rows, x.attention); }
 
 // These name every member, so that one added to the struct and not here fails to compile.
+void fields(auto& visit, AttentionShare& x) {
+  auto& [a, b, c, d] = x;
+  visit(a, b, c, d);
+}
 void fields(auto& visit, Yarn& x) {
   auto& [a, b, c] = x;
   visit(a, b, c);

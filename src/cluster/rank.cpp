@@ -66,14 +66,14 @@ void Rank::run(const Batch& batch, std::span<const float> hidden) {
                   packed(Say::step, batch, std::vector(result.begin(), result.end())));
 }
 
-std::vector<RowReadout> Rank::read_out(const Batch& batch) const {
+Readout Rank::read_out(const Batch& batch) const {
   std::vector<int> candidates;
   for (const BatchSequence& sequence : batch.sequences)
     candidates.insert(candidates.end(), sequence.readout_rows, sequence.candidates);
   const Range vocabulary = shard_.slice.vocabulary;
   std::vector<RowReadout> rows;
   // Every rank of a tensor split has the same hidden rows.
-  if (batch.reads_hidden && formation_.split == Split::tensor && rank_ != 0) return rows;
+  if (batch.reads_hidden && formation_.split == Split::tensor && rank_ != 0) return {};
   const size_t size = batch.reads_hidden ? shard_.spec.width : vocabulary.size();
   for (const Lane& lane : shard_.lanes) {
     const std::span<const float> values = shard_.readout(lane);
@@ -81,7 +81,7 @@ std::vector<RowReadout> Rank::read_out(const Batch& batch) const {
       rows.push_back(candidates_of(values.subspan(row * size, size), vocabulary.begin, candidates[rows.size()]));
     }
   }
-  return rows;
+  return {std::move(rows), shard_.meter->shares()};
 }
 
 }  // namespace caravan

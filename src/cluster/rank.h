@@ -18,7 +18,7 @@ class Rank {
   // Runs the batch, and passes it on if a later stage waits for it. `hidden` is what the stage before gave.
   void run(const Batch& batch, std::span<const float> hidden);
   // Of the batch that ran last, on a shard that reads out.
-  std::vector<RowReadout> read_out(const Batch& batch) const;
+  Readout read_out(const Batch& batch) const;
 
  private:
   Transport& transport_;

@@ -94,11 +94,12 @@ void Team::submit(const Batch& batch) {
     for (size_t rank = 1; rank < ranks(); ++rank) transport_.send(member(rank), step);
   }
   rank_->run(batch, {});
-  flights_.push_back({static_cast<size_t>(batch.readout_rows()), batch.reads_hidden});
+  flights_.push_back({static_cast<size_t>(batch.readout_rows()), batch.reads_hidden, batch.reads_attention()});
   if (shard_->reads_out()) flights_.back().own = rank_->read_out(batch);
 }
 
-void Team::place(size_t rank, const Flight& flight, const std::vector<RowReadout>& rows) {
+void Team::place(size_t rank, const Flight& flight, const Readout& readout) {
+  const std::vector<RowReadout>& rows = readout.rows;
   if (flight.reads_hidden && rank > 0 && shard_->reads_out()) return;
   const Range part = flight.reads_hidden ? Range{0, row_size(flight)} : lineup_.slices[rank].vocabulary;
   const auto is_sound = [&](const RowReadout& row) {
@@ -109,6 +110,10 @@ void Team::place(size_t rank, const Flight& flight, const std::vector<RowReadout
   if (rows.size() != flight.readout_rows || !std::ranges::all_of(rows, is_sound)) {
     throw MemberLost(member(rank), "it sent logits that are not its own");
   }
+  if (readout.attention.size() != shares_.size()) {
+    throw MemberLost(member(rank), "it sent attention signals for other rows than were asked for");
+  }
+  for (size_t row = 0; row < shares_.size(); ++row) shares_[row] += readout.attention[row];
   float* out = readout_.data();
   for (const RowReadout& row : rows) {
     if (row.tokens.empty()) std::ranges::copy(row.logits, out + part.begin);
@@ -121,10 +126,12 @@ std::span<float> Team::next() {
   const Flight flight = std::move(flights_.front());
   flights_.pop_front();
   readout_.assign(flight.readout_rows * row_size(flight), kLeftOut);
+  shares_.assign(flight.reads_attention ? flight.readout_rows : 0, {});
   if (shard_->reads_out()) place(0, flight, flight.own);
   for (size_t rank = shard_->reads_out() ? 1 : ranks() - 1; rank < ranks(); ++rank) {
-    place(rank, flight, opened(transport_.receive(member(rank)), Say::readout).next<std::vector<RowReadout>>());
+    place(rank, flight, opened(transport_.receive(member(rank)), Say::readout).next<Readout>());
   }
+  attention_ = signals_of(shares_);
   return readout_;
 }
 

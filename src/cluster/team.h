@@ -31,6 +31,7 @@ class Team final : public Executor {
   int depth() const override;
   void submit(const Batch& batch) override;
   std::span<float> next() override;
+  std::span<const AttentionSignals> attention() const override { return attention_; }
 
   // For each rank; the root's is empty.
   const std::vector<LoadReport>& reports() const { return reports_; }
@@ -39,7 +40,8 @@ class Team final : public Executor {
   struct Flight {
     size_t readout_rows;
     bool reads_hidden;
-    std::vector<RowReadout> own;
+    bool reads_attention;
+    Readout own;
   };
 
   int member(size_t rank) const { return lineup_.formation.ranks[rank].member; }
@@ -48,7 +50,7 @@ class Team final : public Executor {
     return flight.reads_hidden ? shard_->spec.width : shard_->spec.vocabulary;
   }
   void send_slices(const ModelSpec& spec, const TensorSource& source, const HashMemory& hashes);
-  void place(size_t rank, const Flight& flight, const std::vector<RowReadout>& rows);
+  void place(size_t rank, const Flight& flight, const Readout& readout);
 
   Transport& transport_;
   const Lineup lineup_;
@@ -57,6 +59,8 @@ class Team final : public Executor {
   std::optional<Rank> rank_;
   std::deque<Flight> flights_;
   std::vector<float> readout_;
+  std::vector<AttentionShare> shares_;  // of the ranks placed so far, summed
+  std::vector<AttentionSignals> attention_;
 };
 
 // The time for a message as large as a token's sum to reach `member`, and the rate of a long one.

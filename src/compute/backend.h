@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -119,6 +120,18 @@ struct AttentionShape {
   int window = 0;  // how many positions a token sees, itself included; 0 for all
   float scale = 1;
   float cap = 0;  // if not 0, a scaled score becomes cap * tanh(score / cap)
+
+  int first_seen(int position) const { return window == 0 ? 0 : std::max(0, position + 1 - window); }
+  // The positions in the pages that a token sees.
+  int paged_positions(int position) const {
+    return (pages_for(position + 1) - first_seen(position) / kPageTokens) * kPageTokens;
+  }
+};
+
+// Of one head's attention for one token. Buffers hold it as two floats.
+struct HeadSummary {
+  float entropy = 0;   // of the weights, in bits
+  float strength = 0;  // the mean magnitude of the scores, once scaled and capped
 };
 
 // The operations of a forward pass. What a row gets never depends on the other rows, or on the thread count.
@@ -146,6 +159,10 @@ class Backend {
   virtual void store(Cache& cache, std::span<const Run> runs, const Buffer& keys, const Buffer& values) = 0;
   virtual void attend(const Cache& cache, std::span<const Run> runs, const AttentionShape& shape, const Buffer& queries,
                       Buffer& out) = 0;
+  // The softmax of `attend`, and no values. Each row of the runs in turn gets [head][shape.paged_positions] of
+  // `weights`, with zeros where it does not see, and a HeadSummary for each head.
+  virtual void weigh(const Cache& cache, std::span<const Run> runs, const AttentionShape& shape, const Buffer& queries,
+                     Buffer& weights, Buffer& summaries) = 0;
   virtual void copy_page(Cache& cache, int from, int to) = 0;
   virtual void add(Buffer& sum, const Update& update, int rows, int width) = 0;
   // Multiplies by `factor`, and then applies a `cap` as attention does.

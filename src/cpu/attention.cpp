@@ -1,6 +1,7 @@
 #include "cpu/attention.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numbers>
 
 namespace caravan::cpu {
@@ -17,9 +18,7 @@ size_t thread_bytes(int rows, int size) {
          rows * (sizeof(Softmax) + sizeof(Visible));
 }
 
-Visible visible_from(int position, int window) {
-  return {window == 0 ? 0 : std::max(0, position + 1 - window), position + 1};
-}
+Visible visible_from(int position, const AttentionShape& shape) { return {shape.first_seen(position), position + 1}; }
 
 }  // namespace
 
@@ -80,7 +79,7 @@ void Attention::plan(const Call& call, std::span<const Run> runs) {
       // Later tokens see more keys. They go first, so that the small tasks even out the threads.
       for (int end = run.rows; end > 0; end -= task_tokens) {
         const int first = std::max(0, end - task_tokens);
-        const int first_span = visible_from(run.first_position + first, shape.window).begin / kSpanTokens;
+        const int first_span = shape.first_seen(run.first_position + first) / kSpanTokens;
         const int last_span = (run.first_position + end - 1) / kSpanTokens;
         tasks_.push_back(
             {&run, kv_head, first_head, heads, first, end - first, first_span, last_span + 1 - first_span});
@@ -104,14 +103,27 @@ SpanAttention Attention::prepare(const Call& call, const Task& task, int thread)
   for (int row = 0; row < rows; ++row) {
     kernels_.scale(call.queries + call.offset(task, row), scale, head_size, queries + row * size);
     std::fill_n(queries + row * size + head_size, size - head_size, 0.0F);
-    visible[row] = visible_from(task.run->first_position + task.first_token + row / task.heads, call.shape.window);
+    visible[row] = visible_from(task.run->first_position + task.first_token + row / task.heads, call.shape);
     softmax[row] = {};
   }
   const float cap = call.shape.cap * std::numbers::log2e_v<float>;
   return {queries, visible, rows, size, 0, {}, call.cache.values_offset, softmax, sums, scratch, cap};
 }
 
-void Attention::attend_span(const Call& call, const Task& task, int span, SpanAttention& attention) const {
+// Returns how many rows the pieces have in all.
+size_t Attention::cut_into_pieces() {
+  pieces_.clear();
+  size_t rows = 0;
+  for (int index = 0; index < std::ssize(tasks_); ++index) {
+    const Task& task = tasks_[index];
+    for (int span = 0; span < task.spans; ++span, rows += task.rows()) {
+      pieces_.push_back({index, task.first_span + span, rows});
+    }
+  }
+  return rows;
+}
+
+void Attention::aim(const Call& call, const Task& task, int span, SpanAttention& attention) {
   attention.first_position = span * kSpanTokens;
   const int first_seen = attention.visible[0].begin / kPageTokens;
   const int last_seen = (attention.visible[attention.rows - 1].end - 1) / kPageTokens;
@@ -120,6 +132,10 @@ void Attention::attend_span(const Call& call, const Task& task, int span, SpanAt
     page = index >= first_seen && index <= last_seen ? call.cache.keys(task.run->pages[index], task.kv_head) : nullptr;
     ++index;
   }
+}
+
+void Attention::attend_span(const Call& call, const Task& task, int span, SpanAttention& attention) const {
+  aim(call, task, span, attention);
   kernels_.cache(call.cache.shape.type).attend(attention);
 }
 
@@ -134,14 +150,7 @@ void Attention::finish(const Call& call, const Task& task, const Softmax* softma
 bool Attention::attend_in_pieces(const Call& call) {
   const int tasks = static_cast<int>(tasks_.size());
   if (pool_.threads() == 1 || tasks >= 4 * pool_.threads()) return false;
-  pieces_.clear();
-  size_t rows = 0;
-  for (int index = 0; index < tasks; ++index) {
-    const Task& task = tasks_[index];
-    for (int span = 0; span < task.spans; ++span, rows += task.rows()) {
-      pieces_.push_back({index, task.first_span + span, rows});
-    }
-  }
+  const size_t rows = cut_into_pieces();
   const size_t bytes = rows * (call.size * sizeof(float) + sizeof(Softmax));
   if (pieces_.size() == tasks_.size() || bytes > kMostPieceBytes) return false;
   piece_results_.reserve(kMostPieceBytes);
@@ -185,6 +194,62 @@ void Attention::attend(const PagedCache& cache, std::span<const Run> runs, const
       SpanAttention attention = prepare(call, task, thread);
       for (int span = 0; span < task.spans; ++span) attend_span(call, task, task.first_span + span, attention);
       finish(call, task, attention.softmax, attention.sums);
+    }
+  });
+}
+
+// `tokens` are those of the task's run.
+void Attention::score_span(const Task& task, const SpanAttention& attention, KvType type, const Weights* tokens) const {
+  const auto score = kernels_.cache(type).score;
+  for (int row = 0; row < attention.rows; ++row) {
+    const int in_tile = row % kAttentionTileRows;
+    if (in_tile == 0) score(attention, row);
+    const Weights& token = tokens[task.first_token + row / task.heads];
+    const int begin = std::max(token.seen.begin, attention.first_position);
+    const int end = std::min(token.seen.end, attention.first_position + kSpanTokens);
+    if (begin >= end) continue;
+    float* out = token.values + static_cast<size_t>(task.first_head + row % task.heads) * token.positions;
+    std::copy_n(attention.scratch + in_tile * kSpanTokens + (begin - attention.first_position), end - begin,
+                out + (begin - token.first_position));
+  }
+}
+
+// Threads first take spans of keys, and then whole heads, so no sum is split between them.
+void Attention::weigh(const PagedCache& cache, std::span<const Run> runs, const AttentionShape& shape,
+                      const float* queries, float* weights, HeadSummary* summaries) {
+  weights_.clear();
+  first_weights_.clear();
+  for (const Run& run : runs) {
+    first_weights_.push_back(weights_.size());
+    for (int position = run.first_position; position < run.first_position + run.rows; ++position) {
+      const Visible seen = visible_from(position, shape);
+      weights_.push_back({weights, seen.begin / kPageTokens * kPageTokens, shape.paged_positions(position), seen});
+      weights += static_cast<size_t>(shape.heads) * weights_.back().positions;
+    }
+  }
+
+  const Call call{cache, shape, queries, nullptr, padded(cache.shape.head_size)};
+  plan(call, runs);
+  cut_into_pieces();
+  pool_.run(static_cast<int>(pieces_.size()), 1, [&](int begin, int end, int thread) {
+    SpanAttention attention{};
+    for (int index = begin; index < end; ++index) {
+      const Piece& piece = pieces_[index];
+      const Task& task = tasks_[piece.task];
+      if (index == begin || piece.task != pieces_[index - 1].task) attention = prepare(call, task, thread);
+      aim(call, task, piece.span, attention);
+      attention.values_offset = 0;  // so that no values are prefetched
+      score_span(task, attention, cache.shape.type, &weights_[first_weights_[task.run - runs.data()]]);
+    }
+  });
+
+  pool_.run(static_cast<int>(weights_.size()) * shape.heads, 1, [&](int begin, int end, int /*thread*/) {
+    for (int index = begin; index < end; ++index) {
+      const auto& [values, first, positions, seen] = weights_[index / shape.heads];
+      const ScoreSums sums = kernels_.distribute(values + static_cast<size_t>(index % shape.heads) * positions,
+                                                 positions, {seen.begin - first, seen.end - first});
+      summaries[index] = {static_cast<float>(std::log2(sums.total) - sums.moment / sums.total),
+                          static_cast<float>(sums.magnitude * std::numbers::ln2 / (seen.end - seen.begin))};
     }
   });
 }

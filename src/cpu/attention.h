@@ -20,6 +20,8 @@ class Attention {
   void store(const PagedCache& cache, std::span<const Run> runs, const float* keys, const float* values);
   void attend(const PagedCache& cache, std::span<const Run> runs, const AttentionShape& shape, const float* queries,
               float* out);
+  void weigh(const PagedCache& cache, std::span<const Run> runs, const AttentionShape& shape, const float* queries,
+             float* weights, HeadSummary* summaries);
 
  private:
   struct Call;
@@ -42,9 +44,19 @@ class Attention {
     int span;
     size_t first_row;
   };
+  // One token's part of what `weigh` gives.
+  struct Weights {
+    float* values;  // [head][positions]
+    int first_position;
+    int positions;
+    Visible seen;
+  };
 
   void plan(const Call& call, std::span<const Run> runs);
   SpanAttention prepare(const Call& call, const Task& task, int thread);
+  size_t cut_into_pieces();
+  static void aim(const Call& call, const Task& task, int span, SpanAttention& attention);
+  void score_span(const Task& task, const SpanAttention& attention, KvType type, const Weights* tokens) const;
   void attend_span(const Call& call, const Task& task, int span, SpanAttention& attention) const;
   void finish(const Call& call, const Task& task, const Softmax* softmax, const float* sums) const;
   bool attend_in_pieces(const Call& call);
@@ -55,6 +67,8 @@ class Attention {
   std::vector<Task> tasks_;
   std::vector<Piece> pieces_;
   Pages piece_results_;
+  std::vector<Weights> weights_;
+  std::vector<size_t> first_weights_;  // for each run, an index into `weights_`
 };
 
 }  // namespace caravan::cpu

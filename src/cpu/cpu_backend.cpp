@@ -113,6 +113,12 @@ class CpuBackend final : public Backend {
     attention_.attend(static_cast<const PagedCache&>(cache), runs, shape, floats_of(&queries), floats_of(&out));
   }
 
+  void weigh(const Cache& cache, std::span<const Run> runs, const AttentionShape& shape, const Buffer& queries,
+             Buffer& weights, Buffer& summaries) override {
+    attention_.weigh(static_cast<const PagedCache&>(cache), runs, shape, floats_of(&queries), floats_of(&weights),
+                     static_cast<CpuBuffer&>(summaries).memory.as<HeadSummary>());
+  }
+
   void copy_page(Cache& cache, int from, int to) override { static_cast<PagedCache&>(cache).copy_page(from, to); }
 
   void add(Buffer& sum, const Update& update, int rows, int width) override {

@@ -80,6 +80,15 @@ struct CacheKernel {
   // `key` and `value` are padded to `size`.
   void (*store)(const float* key, const float* value, int size, int slot, std::byte* keys, std::byte* values);
   void (*attend)(const SpanAttention& attention);
+  // Leaves the scores of one tile of rows in the scratch, as [row][kSpanTokens]. Only those of visible keys are good.
+  void (*score)(const SpanAttention& attention, int first_row);
+};
+
+// Sums over the keys that a query sees, with scores and their top as powers of two.
+struct ScoreSums {
+  double total;      // of 2^(score - top)
+  double moment;     // of 2^(score - top) * (score - top)
+  double magnitude;  // of |score|
 };
 
 struct Kernels {
@@ -87,6 +96,8 @@ struct Kernels {
   CacheKernel (*cache)(KvType type);
   // Merges the attention over later keys into that over earlier ones.
   void (*merge)(Softmax& into, float* into_sums, Softmax later, const float* later_sums, int size);
+  // Turns whole pages of scores into weights that sum to one, with zeros outside `seen`.
+  ScoreSums (*distribute)(float* scores, int count, Visible seen);
   void (*normalize)(const float* values, const float* weights, float epsilon, int count, float* out);
   // gates = activation(gates) * ups, for a multiple of 32.
   void (*gate)(Activation activation, float* gates, const float* ups, int count);

@@ -19,7 +19,7 @@ struct BatchSequence {
   int readout_rows = 0;          // logits are wanted for this many, from the end
   std::vector<PageTable> pages;  // one for each cache group
   int candidates = 0;  // if not 0, only this many of the highest logits matter, and the others may be kLeftOut
-  bool reads_attention = false;  // its readout rows come with AttentionSignals
+  bool reads_attention = false;  // its rows of logits come with AttentionSignals
 };
 
 struct PageCopy {
@@ -39,6 +39,12 @@ struct Batch {
     int count = 0;
     for (const BatchSequence& sequence : sequences) count += sequence.readout_rows;
     return count;
+  }
+  bool reads_attention() const {
+    for (const BatchSequence& sequence : sequences) {
+      if (sequence.reads_attention && sequence.readout_rows > 0) return !reads_hidden;
+    }
+    return false;
   }
 };
 

@@ -45,9 +45,11 @@ class LocalExecutor final : public Executor {
 
   void submit(const Batch& batch) override;
   std::span<float> next() override { return shard_.readout(shard_.lanes[0]); }
+  std::span<const AttentionSignals> attention() const override { return attention_; }
 
  private:
   Shard& shard_;
+  std::vector<AttentionSignals> attention_;
 };
 
 }  // namespace caravan

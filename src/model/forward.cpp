@@ -59,7 +59,7 @@ class Pass {
     for (const PageCopy& copy : batch_.copies) {
       if (copy.group == layer.cache_group) backend_.copy_page(*layer.cache, copy.from, copy.to);
     }
-    const Projection heads[] = {{layer.linear(query, query_bias), shard_.queries.get()},
+    const Projection heads[] = {{layer.linear(query, query_bias), lane_.queries.get()},
                                 {layer.linear(key, key_bias), shard_.keys.get()},
                                 {layer.linear(value, value_bias), shard_.values.get()}};
     backend_.project(normalized(layer.vector(attention_norm)), heads);
@@ -68,7 +68,7 @@ class Pass {
       backend_.rotate({&values, count, head_size, layer.vector(norm), spec_.norm_epsilon}, rows_,
                       {lane_.turns[layer.rope].get(), rope.size, rope.pairing});
     };
-    rotate(*shard_.queries, layer.attention.heads, query_norm);
+    rotate(*lane_.queries, layer.attention.heads, query_norm);
     rotate(*shard_.keys, layer.cache_shape.kv_heads, key_norm);
     std::vector<Run> runs = runs_of(batch_, layer.cache_group, &BatchSequence::rows);
     backend_.store(*layer.cache, runs, *shard_.keys, *shard_.values);
@@ -77,12 +77,12 @@ class Pass {
       // The last keys and values are stored, so rows whose logits nobody wants have nothing more to give.
       const std::vector<int> wanted = readout_rows(batch_);
       backend_.keep_rows(*lane_.hidden, wanted, spec_.width);
-      backend_.keep_rows(*shard_.queries, wanted, layer.attention.heads * head_size);
+      backend_.keep_rows(*lane_.queries, wanted, layer.attention.heads * head_size);
       runs = runs_of(batch_, layer.cache_group, &BatchSequence::readout_rows);
       rows_ = static_cast<int>(wanted.size());
     }
 
-    backend_.attend(*layer.cache, runs, layer.attention, *shard_.queries, *shard_.attended);
+    backend_.attend(*layer.cache, runs, layer.attention, *lane_.queries, *shard_.attended);
     const Projection merge_heads[] = {{{&layer.matrix(attention_output)}, lane_.update.get()}};
     backend_.project({shard_.attended.get(), rows_}, merge_heads);
     sum_update(layer.vector(attention_output_bias), layer.vector(attention_post_norm));
@@ -114,6 +114,16 @@ class Pass {
     backend_.project(normalized(shard_.ends.vector(output_norm)), head);
     backend_.scale(*lane_.logits, static_cast<size_t>(rows_) * shard_.slice.vocabulary.size(), 1 / spec_.logit_divisor,
                    spec_.logit_cap);
+  }
+
+  // No sum may be under way, in any lane.
+  void measure_attention() {
+    const ShardLayer& layer = shard_.layers.back();
+    std::vector<Run> runs = runs_of(batch_, layer.cache_group, &BatchSequence::readout_rows);
+    for (size_t index = 0; index < runs.size(); ++index) {
+      if (!batch_.sequences[index].reads_attention) runs[index].rows = 0;
+    }
+    shard_.meter->measure(*layer.cache, runs, layer.attention, *lane_.queries, rows_, ranks_);
   }
 
  private:
@@ -157,13 +167,17 @@ class Pass {
   std::optional<Update> update_;  // whose sum is under way
 };
 
-void run(Shard& shard, std::span<Pass> passes) {
+void run(Shard& shard, const Batch& batch, std::span<Pass> passes) {
   for (Pass& pass : passes) pass.enter();
   for (ShardLayer& layer : shard.layers) {
     for (Pass& pass : passes) pass.attend(layer);
     for (Pass& pass : passes) pass.feed_forward(layer);
   }
   for (Pass& pass : passes) pass.leave();
+  if (!shard.reads_out()) return;
+  shard.meter->clear();
+  if (!batch.reads_attention()) return;
+  for (Pass& pass : passes) pass.measure_attention();
 }
 
 }  // namespace
@@ -172,12 +186,12 @@ void forward(Shard& shard, const Batch& batch, Collective& ranks) {
   for (Lane& lane : shard.lanes) lane.readout_rows = 0;
   if (shard.lanes.size() == 1 || std::ssize(batch.tokens) < kLeastRowsToHalve) {
     Pass whole(shard, shard.lanes[0], batch, ranks);
-    return run(shard, {&whole, 1});
+    return run(shard, batch, {&whole, 1});
   }
   // One half is computed while the other's sums travel.
   const auto [early, late] = halves_of(batch);
   Pass passes[] = {{shard, shard.lanes[0], early, ranks}, {shard, shard.lanes[1], late, ranks}};
-  run(shard, passes);
+  run(shard, batch, passes);
 }
 
 }  // namespace caravan

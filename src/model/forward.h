@@ -7,7 +7,7 @@
 namespace caravan {
 
 // Runs a batch through a shard's layers. A shard that does not embed starts from what is in `shard.hidden`; one that
-// does not read out leaves its result there, and otherwise in `shard.logits`.
+// does not read out leaves its result there, and otherwise in `shard.logits` and `shard.meter`.
 void forward(Shard& shard, const Batch& batch, Collective& ranks);
 
 }  // namespace caravan

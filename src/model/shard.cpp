@@ -66,7 +66,6 @@ Shard::Shard(Backend& device, ModelSpec model, Slice part, const SliceWeights& w
   }
 
   const auto make_rows = [&](size_t width) { return backend.make_buffer(width * capacity.batch_rows); };
-  queries = make_rows(widest(spec, slice, Axis::queries));
   attended = make_rows(widest(spec, slice, Axis::queries));
   keys = make_rows(widest(spec, slice, Axis::keys));
   values = make_rows(widest(spec, slice, Axis::values));
@@ -77,18 +76,21 @@ Shard::Shard(Backend& device, ModelSpec model, Slice part, const SliceWeights& w
     lane.hidden = backend.make_buffer(rows * spec.width);
     lane.update = backend.make_buffer(rows * spec.width);
     for (const RopeSpec& rope : spec.ropes) lane.turns.push_back(backend.make_buffer(rows * rope.size));
+    lane.queries = backend.make_buffer(rows * widest(spec, slice, Axis::queries));
     lane.logits = backend.make_buffer(logit_floats(spec, slice, capacity, index));
   }
+  if (reads_out()) meter.emplace(backend, spec, slice, capacity);
 }
 
 size_t Shard::buffer_bytes(const ModelSpec& spec, const Slice& slice, const Capacity& capacity) {
-  size_t floats = 2 * (widest(spec, slice, Axis::queries) + widest(spec, slice, Axis::keys)) * capacity.batch_rows;
-  size_t lane_width = size_t{2} * spec.width;
+  size_t floats = (widest(spec, slice, Axis::queries) + 2 * widest(spec, slice, Axis::keys)) * capacity.batch_rows;
+  size_t lane_width = size_t{2} * spec.width + widest(spec, slice, Axis::queries);
   for (const RopeSpec& rope : spec.ropes) lane_width += rope.size;
   for (int lane = 0; lane < capacity.lanes; ++lane) {
     floats += lane_width * lane_rows(capacity, lane) + logit_floats(spec, slice, capacity, lane);
   }
-  return sizeof(float) * floats;
+  const bool reads_out = slice.layers.end == std::ssize(spec.layers);
+  return sizeof(float) * floats + (reads_out ? AttentionMeter::bytes(spec, slice, capacity) : 0);
 }
 
 }  // namespace caravan

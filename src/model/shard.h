@@ -2,11 +2,13 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "compute/backend.h"
+#include "model/attention_meter.h"
 #include "model/batch.h"
 #include "model/slice_weights.h"
 
@@ -41,6 +43,7 @@ struct Lane {
   std::unique_ptr<Buffer> hidden;              // [row][width]: what a later stage takes from an earlier one
   std::unique_ptr<Buffer> update;              // [row][width]: this rank's share of what a sublayer adds
   std::vector<std::unique_ptr<Buffer>> turns;  // for each RoPE: [row][RopeSpec::size]
+  std::unique_ptr<Buffer> queries;             // [row][head][value]; in the end, the readout rows' in the last layer
   std::unique_ptr<Buffer> logits;              // [readout row][this slice's vocabulary]
   int readout_rows = 0;
   bool reads_hidden = false;  // the readout is in `update`
@@ -73,10 +76,10 @@ struct Shard {
   std::vector<std::vector<float>> frequencies;  // for each RoPE
 
   std::vector<Lane> lanes;
-  std::unique_ptr<Buffer> queries;
   std::unique_ptr<Buffer> keys;
   std::unique_ptr<Buffer> values;
   std::unique_ptr<Buffer> attended;
+  std::optional<AttentionMeter> meter;  // in a shard that reads out
 };
 
 }  // namespace caravan

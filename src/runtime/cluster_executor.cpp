@@ -182,4 +182,8 @@ std::span<float> ClusterExecutor::next() {
   return recovering([&] { return team_->next(); });
 }
 
+std::span<const AttentionSignals> ClusterExecutor::attention() const {
+  return team_ ? team_->attention() : std::span<const AttentionSignals>();
+}
+
 }  // namespace caravan

@@ -29,6 +29,7 @@ class ClusterExecutor final : public Executor {
   void prepare() override;
   void submit(const Batch& batch) override;
   std::span<float> next() override;
+  std::span<const AttentionSignals> attention() const override;
 
  private:
   void gather_and_plan(bool is_first);

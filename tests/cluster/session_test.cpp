@@ -11,6 +11,7 @@
 #include "cluster/team.h"
 #include "cpu/cpu_backend.h"
 #include "engine/engine.h"
+#include "support/signals.h"
 #include "support/tiny_model.h"
 
 namespace caravan::testing {
@@ -18,6 +19,10 @@ namespace {
 
 using ::testing::HasSubstr;
 using Slices = std::vector<Slice>;
+
+Slice part(Range heads, Range channels, Range vocabulary) {
+  return {{0, 3}, std::vector<LayerSlice>(3, {heads, channels}), vocabulary};
+}
 
 class TestHost final : public Host {
  public:
@@ -44,7 +49,8 @@ struct Worker {
 
 class Session : public ::testing::Test {
  protected:
-  std::vector<float> logits(const Slices& slices, Formation formation, int batch) {
+  void with_team(const Slices& slices, Formation formation, int batch,
+                 const std::function<void(Team&, const Capacity&)>& use) {
     std::list<Worker> workers;
     std::vector<Address> addresses;
     formation.ranks = {{kRoot}};
@@ -59,10 +65,30 @@ class Session : public ::testing::Test {
     Team team(*session.transport, *backend, spec, RandomSource(spec, WeightType::f32),
               {formation, slices, KvType::f16, capacity},
               [](const Assignment&, const auto& compute) { return compute(); });
+    use(team, capacity);
+  }
+
+  std::vector<float> logits(const Slices& slices, const Formation& formation, int batch) {
     std::vector<float> all;
-    Engine(team, spec, capacity).score(tokens, [&](std::span<const float> row) {
-      all.insert(all.end(), row.begin(), row.end());
+    with_team(slices, formation, batch, [&](Team& team, const Capacity& capacity) {
+      Engine(team, spec, capacity).score(tokens, [&](std::span<const float> row) {
+        all.insert(all.end(), row.begin(), row.end());
+      });
     });
+    return all;
+  }
+
+  Signals signals(const Slices& slices, const Formation& formation, int batch) {
+    Signals all;
+    with_team(slices, formation, batch,
+              [&](Team& team, const Capacity& capacity) { all = read_signals(team, capacity, tokens).signals; });
+    return all;
+  }
+
+  Slices stages() const {
+    const Slice whole = Slice::whole(spec);
+    Slices all;
+    for (int layer = 0; layer < 3; ++layer) all.push_back({{layer, layer + 1}, {whole.parts[layer]}, whole.vocabulary});
     return all;
   }
 
@@ -73,9 +99,6 @@ class Session : public ::testing::Test {
 };
 
 TEST_F(Session, SumsHaveTheSameBitsInHalvesOrWholeAndScatteredOrNot) {
-  const auto part = [](Range heads, Range channels, Range vocabulary) {
-    return Slice{{0, 3}, std::vector<LayerSlice>(3, {heads, channels}), vocabulary};
-  };
   const Slices slices = {part({0, 1}, {0, 32}, {0, 40}), part({1, 5}, {32, 32}, {40, 101}),
                          part({5, 6}, {32, 96}, {101, 101})};
   const std::vector<float> alone = logits({Slice::whole(spec)}, {}, 131);
@@ -88,11 +111,23 @@ TEST_F(Session, SumsHaveTheSameBitsInHalvesOrWholeAndScatteredOrNot) {
 }
 
 TEST_F(Session, APipelineGivesTheBitsOfOneDevice) {
-  const Slice whole = Slice::whole(spec);
-  Slices stages;
-  for (int layer = 0; layer < 3; ++layer)
-    stages.push_back({{layer, layer + 1}, {whole.parts[layer]}, whole.vocabulary});
-  EXPECT_TRUE(same_bits(logits(stages, {Split::pipeline}, 10), logits({whole}, {}, 131)));
+  EXPECT_TRUE(same_bits(logits(stages(), {Split::pipeline}, 10), logits({Slice::whole(spec)}, {}, 131)));
+}
+
+TEST_F(Session, TensorRanksShareTheSignalsInHalvesOrWholeAndScatteredOrNot) {
+  // The root has no head, and the other cut falls inside a group.
+  const Slices slices = {part({0, 0}, {0, 32}, {0, 40}), part({0, 5}, {32, 32}, {40, 101}),
+                         part({5, 6}, {32, 96}, {101, 101})};
+  const Signals alone = signals({Slice::whole(spec)}, {}, 131);
+  for (const auto& [wire, tolerance] : {std::pair{Wire::f32, 0.003F}, {Wire::q8_0, 0.15F}}) {
+    const Signals halved = signals(slices, {Split::tensor, {}, wire, 0}, 131);
+    EXPECT_TRUE(same_signals(halved, signals(slices, {Split::tensor, {}, wire, UINT64_MAX}, 16)));
+    EXPECT_LT(signal_difference(halved, alone), tolerance);
+  }
+}
+
+TEST_F(Session, APipelineKeepsTheSignalsOfEachBatchInFlight) {
+  EXPECT_TRUE(same_signals(signals(stages(), {Split::pipeline}, 10), signals({Slice::whole(spec)}, {}, 131)));
 }
 
 TEST_F(Session, AWorkerOfAnotherVersionIsToldApart) {

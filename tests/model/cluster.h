@@ -82,8 +82,15 @@ class Cluster final : public Executor {
       }
     }
     latest_logits = logits_;
+
+    std::vector<AttentionShare> shares(batch.reads_attention() ? rows : 0);
+    for (const auto& shard : stages_.back()) {
+      for (size_t row = 0; row < shares.size(); ++row) shares[row] += shard->meter->shares().at(row);
+    }
+    attention_ = signals_of(shares);
   }
   std::span<float> next() override { return logits_; }
+  std::span<const AttentionSignals> attention() const override { return attention_; }
 
   size_t computed_rows = 0;
   size_t copied_pages = 0;
@@ -93,6 +100,7 @@ class Cluster final : public Executor {
   std::vector<std::unique_ptr<Backend>> backends_;
   std::vector<std::vector<std::unique_ptr<Shard>>> stages_;
   std::vector<float> logits_;
+  std::vector<AttentionSignals> attention_;
 };
 
 }  // namespace caravan::testing

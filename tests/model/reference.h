@@ -7,7 +7,9 @@
 #include <numeric>
 
 #include "base/token.h"
+#include "compute/attention_signals.h"
 #include "model/sources.h"
+#include "support/plain_softmax.h"
 
 namespace caravan::testing {
 
@@ -17,13 +19,16 @@ class Reference {
     for (const auto& [name, info] : source.tensors()) weights_[name] = read_floats(source, name);
   }
 
-  std::vector<float> logits(const std::vector<Token>& tokens) const {
+  // `signals` gets those of each token.
+  std::vector<float> logits(const std::vector<Token>& tokens, std::vector<AttentionSignals>* signals = nullptr) const {
     std::vector<Row> hidden;
     for (const Token token : tokens) {
       const auto row = weights_.at("token_embd.weight").begin() + token * spec_.width;
       hidden.emplace_back(row, row + spec_.width);
     }
-    for (size_t layer = 0; layer < spec_.layers.size(); ++layer) run_layer(layer, hidden);
+    for (size_t layer = 0; layer < spec_.layers.size(); ++layer) {
+      run_layer(layer, hidden, layer + 1 == spec_.layers.size() ? signals : nullptr);
+    }
     std::vector<float> all;
     for (const Row& row : hidden) {
       for (const double logit : linear("output", norm("output_norm", row))) all.push_back(static_cast<float>(logit));
@@ -63,25 +68,56 @@ class Reference {
     return row;
   }
 
-  static Row attend(const LayerSpec& layer, const Row& query, std::span<const Row> keys, std::span<const Row> values) {
-    Row out(query.size());
-    const size_t first = layer.window == 0 ? 0 : keys.size() - std::min<size_t>(keys.size(), layer.window);
+  static std::vector<PlainSoftmax> weigh(const LayerSpec& layer, const Row& query, std::span<const Row> keys) {
+    if (layer.window != 0) keys = keys.last(std::min<size_t>(keys.size(), layer.window));
+    std::vector<PlainSoftmax> heads;
     for (int head = 0; head < layer.heads; ++head) {
       const double* own = &query[head * layer.head_size];
       const int shared = head / layer.group() * layer.head_size;
-      double total = 0;
-      for (size_t key = first; key < keys.size(); ++key) {
-        const double weight =
-            std::exp(layer.attention_scale * std::inner_product(own, own + layer.head_size, &keys[key][shared], 0.0));
-        total += weight;
-        for (int i = 0; i < layer.head_size; ++i) out[head * layer.head_size + i] += weight * values[key][shared + i];
+      Row scores;
+      for (const Row& key : keys) {
+        scores.push_back(layer.attention_scale * std::inner_product(own, own + layer.head_size, &key[shared], 0.0));
       }
-      for (int i = 0; i < layer.head_size; ++i) out[head * layer.head_size + i] /= total;
+      heads.emplace_back(scores);
+    }
+    return heads;
+  }
+
+  static Row attend(const LayerSpec& layer, std::span<const PlainSoftmax> heads, std::span<const Row> values) {
+    Row out;
+    for (int head = 0; head < layer.heads; ++head) {
+      const int shared = head / layer.group() * layer.head_size;
+      const Row& weights = heads[head].weights;
+      Row sums(layer.head_size);
+      const Row* value = values.last(weights.size()).data();
+      for (size_t key = 0; key < weights.size(); ++key) {
+        for (int i = 0; i < layer.head_size; ++i) sums[i] += weights[key] * value[key][shared + i];
+      }
+      out.insert(out.end(), sums.begin(), sums.end());
     }
     return out;
   }
 
-  void run_layer(size_t index, std::vector<Row>& hidden) const {
+  static AttentionSignals signals_of(std::span<const PlainSoftmax> heads) {
+    const auto mean = [&](const auto& of) {
+      double sum = 0;
+      for (const PlainSoftmax& head : heads) sum += of(head);
+      return sum / static_cast<double>(heads.size());
+    };
+    const double entropy = mean([](const PlainSoftmax& head) { return head.entropy; });
+    const double spread = mean([&](const PlainSoftmax& head) { return std::pow(head.entropy - entropy, 2); });
+    const double strength = mean([](const PlainSoftmax& head) { return head.strength; });
+    const size_t keys = heads[0].weights.size();
+    double disagreement = 0;
+    for (size_t key = 0; key < keys; ++key) {
+      const double usual = mean([&](const PlainSoftmax& head) { return head.weights[key]; });
+      disagreement += mean([&](const PlainSoftmax& head) { return std::abs(head.weights[key] - usual); });
+    }
+    return {static_cast<float>(entropy), static_cast<float>(spread),
+            static_cast<float>(disagreement / static_cast<double>(keys)), static_cast<float>(strength)};
+  }
+
+  void run_layer(size_t index, std::vector<Row>& hidden, std::vector<AttentionSignals>* signals) const {
     const LayerSpec& layer = spec_.layers[index];
     const std::string prefix = "blk." + std::to_string(index) + ".";
     std::vector<Row> keys;
@@ -92,7 +128,9 @@ class Reference {
       const Row query = turned(layer, keys.size(), linear(prefix + "attn_q", input));
       keys.push_back(turned(layer, keys.size(), linear(prefix + "attn_k", input)));
       values.push_back(linear(prefix + "attn_v", input));
-      add(linear(prefix + "attn_output", attend(layer, query, keys, values)));
+      const std::vector<PlainSoftmax> heads = weigh(layer, query, keys);
+      if (signals != nullptr) signals->push_back(signals_of(heads));
+      add(linear(prefix + "attn_output", attend(layer, heads, values)));
 
       input = norm(prefix + "ffn_norm", row);
       Row middle = linear(prefix + "ffn_up", input);

@@ -128,28 +128,37 @@ template <KvType kType, int kRows, int kVectors>
   store_rows(totals, sums + dimension, size);
 }
 
+// The keys that any of some rows sees. Rows are in order of position.
+CARAVAN_INLINE Visible seen_by(const SpanAttention& span, int first_row, int rows) {
+  return {greater(span.visible[first_row].begin - span.first_position, 0),
+          lesser(span.visible[first_row + rows - 1].end - span.first_position, kSpanTokens)};
+}
+
+// Puts the capped scores in the scratch, and returns their columns: `keys`, widened to whole tiles.
 template <KvType kType, int kRows>
-void attend_tile(const SpanAttention& span, int first_row) {
-  const auto seen_by = [&](int row) {
-    const Visible& visible = span.visible[first_row + row];
-    return Visible{greater(visible.begin - span.first_position, 0),
-                   lesser(visible.end - span.first_position, kSpanTokens)};
-  };
-  // Rows are in order of position.
-  const Visible keys = {seen_by(0).begin, seen_by(kRows - 1).end};
-  if (keys.begin >= keys.end) return;
+CARAVAN_INLINE Visible score_tile(const SpanAttention& span, int first_row, Visible keys) {
   const Visible columns = {keys.begin / kTileColumns * kTileColumns,
                            (keys.end + kTileColumns - 1) / kTileColumns * kTileColumns};
+  score<kType, kRows>(span, span.queries + first_row * span.size, columns, span.scratch);
+  for (int row = 0; row < kRows && span.cap != 0; ++row) {
+    soft_cap(span.scratch + row * kSpanTokens + columns.begin, span.cap, columns.end - columns.begin);
+  }
+  return columns;
+}
+
+template <KvType kType, int kRows>
+void attend_tile(const SpanAttention& span, int first_row) {
+  const Visible keys = seen_by(span, first_row, kRows);
+  if (keys.begin >= keys.end) return;
   const int size = span.size;
   float* scores = span.scratch;
   float* sums = scores + kAttentionTileRows * kSpanTokens;
 
-  score<kType, kRows>(span, span.queries + first_row * size, columns, scores);
-  for (int row = 0; row < kRows && span.cap != 0; ++row) {
-    soft_cap(scores + row * kSpanTokens + columns.begin, span.cap, columns.end - columns.begin);
-  }
+  const Visible columns = score_tile<kType, kRows>(span, first_row, keys);
   Softmax softmax[kRows];
-  for (int row = 0; row < kRows; ++row) softmax[row] = weigh(scores + row * kSpanTokens, columns, seen_by(row));
+  for (int row = 0; row < kRows; ++row) {
+    softmax[row] = weigh(scores + row * kSpanTokens, columns, seen_by(span, first_row + row, 1));
+  }
   int dimension = 0;
   for (; dimension + kTileColumns <= size; dimension += kTileColumns) {
     mix<kType, kRows, kAttentionVectors>(span, scores, keys, dimension, sums);
@@ -170,8 +179,51 @@ void attend_span(const SpanAttention& span) {
 }
 
 template <KvType kType>
+void score_rows(const SpanAttention& span, int first_row) {
+  with_constant<kAttentionTileRows>(span.rows - first_row, [&](auto rows) {
+    const Visible keys = seen_by(span, first_row, rows.value);
+    if (keys.begin < keys.end) score_tile<kType, rows.value>(span, first_row, keys);
+  });
+}
+
+// Sums move to doubles after each span, since a float that took in a whole long context would lose digits.
+inline ScoreSums distribute(float* scores, int count, Visible seen) {
+  ScoreSums sums = {};
+  Floats tops = splat(kHidden);
+  for (int first = 0; first < count; first += kSpanTokens) {
+    Floats magnitude = {};
+    for (int key = first; key < lesser(count, first + kSpanTokens); key += kLanes) {
+      const Ints is_seen = (lane_numbers() + key >= seen.begin) & (lane_numbers() + key < seen.end);
+      const auto score = load<Floats>(scores + key);
+      magnitude += as<Floats>(as<Ints>(score) & is_seen & 0x7FFFFFFF);
+      const Floats masked = is_seen ? score : splat(kHidden);
+      store(scores + key, masked);
+      tops = maximum(tops, masked);
+    }
+    sums.magnitude += lane_sum(magnitude);
+  }
+  const float top = largest_lane(tops);
+  for (int first = 0; first < count; first += kSpanTokens) {
+    Floats total = {};
+    Floats moment = {};
+    for (int key = first; key < lesser(count, first + kSpanTokens); key += kLanes) {
+      // Finite, so that a weight of zero adds nothing to the moment.
+      const Floats below = maximum(splat(-127.0F), load<Floats>(scores + key) - top);
+      const Floats weights = power_of_two(below);
+      store(scores + key, weights);
+      total += weights;
+      moment = fma(weights, below, moment);
+    }
+    sums.total += lane_sum(total);
+    sums.moment += lane_sum(moment);
+  }
+  scale(scores, static_cast<float>(1 / sums.total), count, scores);
+  return sums;
+}
+
+template <KvType kType>
 CacheKernel cache_kernel() {
-  return {Page<kType>::write, attend_span<kType>};
+  return {Page<kType>::write, attend_span<kType>, score_rows<kType>};
 }
 
 }  // namespace

@@ -51,7 +51,7 @@ MatrixKernel paired_matrix(WeightType type) {
 #endif
 
 constexpr Kernels table(MatrixKernel (*matrices)(WeightType)) {
-  return {matrices, cache, merge, normalize, gate, rotate, add, add_scaled, scale, soft_cap};
+  return {matrices, cache, merge, distribute, normalize, gate, rotate, add, add_scaled, scale, soft_cap};
 }
 
 }  // namespace
