@@ -6,6 +6,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import pexpect
 import pytest
 from hub_user import User, folder_files
 from huggingface_hub import constants, snapshot_download
@@ -51,6 +52,29 @@ def caravan(tmp_path_factory):
 def smollm():
     """The folder of a real, small chat model."""
     return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.safetensors"]))
+
+
+@pytest.fixture
+def terminal(caravan):
+    """Starts `caravan run` in one."""
+    children = []
+
+    def spawn(*args, **variables):
+        environment = {**caravan.environment, "TERM": "xterm", "LC_ALL": "C", "NO_COLOR": "", **variables}
+        child = pexpect.spawn(
+            caravan.binary,
+            ["run", *map(str, args)],
+            env=environment,
+            encoding="utf-8",
+            timeout=60,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # background jobs ignore it
+        )
+        children.append(child)
+        return child
+
+    yield spawn
+    for child in children:
+        child.close(force=True)
 
 
 @pytest.fixture

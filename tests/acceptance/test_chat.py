@@ -4,7 +4,6 @@ import itertools
 import json
 import re
 import shutil
-import signal
 import time
 
 import numpy as np
@@ -65,12 +64,10 @@ def scripted_weights(tokenizer):
     }
 
 
-@pytest.fixture(scope="module")
-def scripted(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("scripted model")
+def save_scripted(folder, changed_weights=None):
     tokenizer = scripted_tokenizer()
     tokenizer.save(str(folder / "tokenizer.json"))
-    save_file(scripted_weights(tokenizer), folder / "model.safetensors")
+    save_file(scripted_weights(tokenizer) | (changed_weights or {}), folder / "model.safetensors")
     files = {
         "config.json": {
             "architectures": ["LlamaForCausalLM"],
@@ -93,26 +90,9 @@ def scripted(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def terminal(caravan):
-    children = []
-
-    def spawn(*args):
-        environment = {**caravan.environment, "TERM": "xterm", "LC_ALL": "C"}
-        child = pexpect.spawn(
-            caravan.binary,
-            ["run", *map(str, args)],
-            env=environment,
-            encoding="utf-8",
-            timeout=60,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # background jobs ignore it
-        )
-        children.append(child)
-        return child
-
-    yield spawn
-    for child in children:
-        child.close(force=True)
+@pytest.fixture(scope="module")
+def scripted(tmp_path_factory):
+    return save_scripted(tmp_path_factory.mktemp("scripted model"))
 
 
 def say(child, keys):

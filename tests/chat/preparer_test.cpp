@@ -313,5 +313,20 @@ TEST(Requests, ThatCannotFitAreRefusedFromTheirStart) {
   EXPECT_THAT([&] { prepare(9000000); }, ThrowsMessage<ContextExceeded>(HasSubstr("has about 9000")));
 }
 
+TEST(Preparer, ThePauseIsPlainTextInMidSentence) {
+  const Model model(kPlain);
+  Request request{.input = RawText{"Hello"}, .sampling = entropy_sampling()};
+  for (const std::string text : {" ...", "...", "<|end|>", ""}) {
+    request.sampling.entropy->pause_text = text;
+    const PreparedRequest prepared = model.preparer.prepare(request, 4096);
+    std::string spelled;
+    for (const Token token : prepared.generation.sampling.entropy->pause) {
+      EXPECT_FALSE(model.tokenizer.is_control(token));
+      spelled += model.tokenizer.piece(token);
+    }
+    EXPECT_EQ(spelled, text);
+  }
+}
+
 }  // namespace
 }  // namespace caravan
