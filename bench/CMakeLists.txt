@@ -2,9 +2,13 @@ add_executable(caravan-measure main.cpp constraints.cpp limits.cpp matrices.cpp 
 target_include_directories(caravan-measure PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(caravan-measure PRIVATE caravan_runtime caravan_cpu caravan_grammar)
 
+add_executable(caravan-speculation speculation.cpp)
+target_link_libraries(caravan-speculation PRIVATE caravan_runtime)
+
 # Its definitions are linked first, so the runtime library's devices.cpp is left out.
 add_executable(caravan-emulated emulated.cpp)
 target_link_libraries(caravan-emulated PRIVATE caravan_cli)
 
-set_target_properties(caravan-measure caravan-emulated PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
-                                                                  EXCLUDE_FROM_ALL $<NOT:$<BOOL:${CARAVAN_TESTS}>>)
+set_target_properties(caravan-measure caravan-speculation caravan-emulated PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+  EXCLUDE_FROM_ALL $<NOT:$<BOOL:${CARAVAN_TESTS}>>)
