@@ -20,4 +20,7 @@ void print_raspberry_pi_predictions(const std::string& model);
 // Prints what masking and accepting a token costs under several schemas and grammars. Reads only the vocabulary.
 void print_constraint_costs(const std::string& model);
 
+// Prints what the entropy sampler adds to a step, with `depth` tokens in the cache. The samplers take turns.
+void print_sampler_costs(const std::string& model, int depth);
+
 }  // namespace caravan::bench
