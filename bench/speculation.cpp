@@ -1,5 +1,6 @@
 // Each way of drafting has a copy of the model, and whichever is behind takes the next step, so that all meet the same
-// changes in the machine's speed.
+// changes in the machine's speed. Copies differ by a few percent with their place in memory, which is measured first
+// and divided out.
 
 #include <fmt/core.h>
 
@@ -8,12 +9,14 @@
 
 #include "base/log.h"
 #include "chat/responder.h"
-#include "runtime/loaded_model.h"
+#include "engine/speculator.h"
+#include "runtime/draft_model.h"
 
 namespace caravan::bench {
 namespace {
 
-constexpr int kMostTokens = 128;
+constexpr int kMostTokens = 112;
+constexpr int kCalibratingTokens = 64;
 
 constexpr std::string_view kLetter =
     "Dear tenants, the water will be turned of on Tuesday between nine and twelve while the boiler is replaced. Please "
@@ -56,13 +59,16 @@ constexpr Task kTasks[] = {
 };
 
 struct Way {
-  Way(const std::string& model_name, bool speculates, const std::string& draft)
-      : model(model_name, {.context = 1024, .speculates = speculates, .draft = draft, .writes_replies = true}),
+  Way(const std::string& name, const std::string& draft_name)
+      : options{.context = 1024, .draft = draft_name, .writes_replies = true},
+        model(name, {.context = options.context, .writes_replies = true}),
+        draft(draft_name.empty() ? nullptr : load_draft_model(options, model.tokenizer())),
+        speculator(draft ? &draft->engine() : nullptr, model.engine().vocabulary()),
         responder(model.engine()) {}
 
-  void start(const Task& task) {
+  void start(const Task& task, int most_tokens) {
     const std::string text = fmt::format("{}{}{}", task.request, task.material.empty() ? "" : "\n\n", task.material);
-    const Request request{Conversation{{"user", text}}, {.temperature = task.temperature, .seed = 1}, kMostTokens};
+    const Request request{Conversation{{"user", text}}, {.temperature = task.temperature, .seed = 1}, most_tokens};
     responder.start(Preparer(model.tokenizer(), model.chat_template()).prepare(request, model.engine().context()));
     tokens = 0;
     seconds = 0;
@@ -76,34 +82,48 @@ struct Way {
     if (!events.empty() && events.back().reply) reply = std::move(*events.back().reply);
   }
 
+  const LoadOptions options;
   LoadedModel model;
+  std::unique_ptr<LoadedModel> draft;
+  Speculator speculator;
   Responder responder;
   size_t tokens = 0;
-  double seconds = 0;  // after the first token
+  double seconds = 0;        // after the first token
+  double plain_seconds = 0;  // of the calibration
   Reply reply;
 };
+
+void race(std::list<Way>& ways, const Task& task, int most_tokens) {
+  for (Way& way : ways) way.start(task, most_tokens);
+  const auto lead = [](const Way& way) { return way.responder.idle() ? SIZE_MAX : way.tokens; };
+  for (auto way = ways.begin(); !way->responder.idle(); way = std::ranges::min_element(ways, {}, lead)) way->step();
+}
 
 void compare(const std::string& model, std::span<char* const> drafts) {
   set_verbosity(Verbosity::quiet);
   std::list<Way> ways;
-  ways.emplace_back(model, false, "");
-  ways.emplace_back(model, true, "");
+  ways.emplace_back(model, "");
+  ways.emplace_back(model, "");
   fmt::print("| Task | Temperature | Tokens | Off, tokens/s | Lookup |");
   for (const char* draft : drafts) {
-    ways.emplace_back(model, true, draft);
+    ways.emplace_back(model, draft);
     fmt::print(" {} |", draft);
   }
+  const Way& off = ways.front();
+  race(ways, {.request = "Describe a desert at length."}, kCalibratingTokens);
+  for (Way& way : ways) {
+    way.plain_seconds = way.seconds;
+    fmt::print(stderr, "Without drafts, this copy takes {:.3f} s.\n", way.seconds);
+    if (&way != &off) way.model.engine().set_drafter(&way.speculator);
+  }
   for (const Task& task : kTasks) {
-    for (Way& way : ways) way.start(task);
-    const auto lead = [](const Way& way) { return way.responder.idle() ? SIZE_MAX : way.tokens; };
-    for (auto way = ways.begin(); !way->responder.idle(); way = std::ranges::min_element(ways, {}, lead)) way->step();
-
-    const Way& off = ways.front();
+    race(ways, task, kMostTokens);
     fmt::print("\n| {} | {} | {} | {:.1f} |", task.name, task.temperature, off.tokens, (off.tokens - 1) / off.seconds);
     for (const Way& way : ways) {
       if (way.reply.ids != off.reply.ids) fail("Speculation changed the answer to \"{}\".", task.name);
       if (&way == &off) continue;
-      fmt::print(" {:.2f}× ({}%) |", off.seconds / way.seconds, 100 * way.reply.drafted_tokens / off.tokens);
+      fmt::print(" {:.2f}× ({}%) |", off.seconds / way.seconds * way.plain_seconds / off.plain_seconds,
+                 100 * way.reply.drafted_tokens / off.tokens);
     }
     std::fflush(stdout);
   }
