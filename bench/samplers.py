@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Compares the samplers' accuracy and cost on generated questions, through one `caravan serve`.
 
-The sampler writes a free reply. The model is then made to go on from "The answer is", greedily, and the first number
-after that is marked.
+The sampler writes a free reply. The model is then made to go on from "The final answer is", greedily, and the first
+number after that is marked.
 """
 
 import argparse
@@ -31,8 +31,10 @@ SAMPLERS: dict[str, Json] = {
     "branching": {"entropy": {"branches": 3}},
 }
 REGIMES = ("confident", "adaptive", "fork", "lost", "pause")
-LEAD_IN = "\n\nThe answer is"
-NUMBER_TOKENS = 8
+# Without it, small models often refuse to compare numbers.
+SYSTEM = "You are a maths teacher. Answer each question directly, in one short sentence."
+LEAD_IN = "\n\nThe final answer is"
+NUMBER_TOKENS = 7
 ROUND = 48  # questions that every sampler answers before the next ones, so that all meet the same machine
 Z_95 = 1.96
 FRUITS = ("apple", "pear", "plum", "lemon", "peach")
@@ -116,7 +118,7 @@ class Outcome:
 
 
 def chat(client: Client, question: Question, settings: Json, start: str = "") -> Json:
-    messages = [{"role": "user", "content": question.text}]
+    messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": question.text}]
     if start:
         messages.append({"role": "assistant", "content": start})
     body = {"messages": messages, "continue_final_message": bool(start), "seed": question.seed, **settings}

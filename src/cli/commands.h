@@ -77,7 +77,7 @@ struct ClusterArguments {
   bool force = false;
 };
 
-void run_command(const CommonArguments& common, const RunArguments& arguments);
+void run_command(const CommonArguments& common, const RunArguments& given);
 void serve_command(const CommonArguments& common, const ServeArguments& arguments);
 void tokenize_command(const CommonArguments& common, const TokenizeArguments& arguments);
 void eval_command(const CommonArguments& common, const EvalArguments& arguments);
