@@ -1,4 +1,4 @@
-// The tokens of replies whose uncertainty was recorded. They are some fifty times the size of the text, so they are in
+// The tokens of replies whose uncertainty was recorded. They are many times the size of the text, so they are in
 // IndexedDB, whose room is not taken from the chats'. A reply holds only their key, as `recording`.
 
 import { notify } from "./notices.js";

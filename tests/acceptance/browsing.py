@@ -2,9 +2,12 @@
 
 import contextlib
 import json
+import math
 import re
+import urllib.request
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
 NAME = "caravan.test"
@@ -20,6 +23,8 @@ class Tab:
         self.box = self.page.get_by_role("textbox", name="Message", exact=True)
         self.replies = self.page.get_by_role("article", name="Reply")
         self.texts = self.replies.locator("> .prose")
+        self.tokens = self.page.get_by_role("listbox", name="Tokens").get_by_role("option")
+        self.card = self.page.get_by_role("tooltip")
         self.questions = self.page.get_by_role("article", name="You")
         self.chats = self.page.get_by_role("navigation").get_by_role("link")
         self.sent = []
@@ -57,11 +62,33 @@ class Tab:
         self.type(text)
         self.wait()
 
+    def choose_sampler(self, label):
+        self.button("Settings").click()
+        self.page.get_by_role("combobox", name="Sampler").select_option(label=label)
+        self.button("Close settings").click()
+
+    def expect_card(self, score):
+        figures = [f"{score['entropy']:.2f} bits", f"{score['varentropy']:.2f} bits²", score["regime"]]
+        expect(self.card.get_by_role("definition")).to_have_text(figures)
+        rows = [row.rsplit("\n", 1) for row in self.card.get_by_role("listitem").all_inner_texts()]
+        for (text, chance), choice in zip(rows[:5], score["top_logprobs"], strict=True):
+            assert text.strip().translate(str.maketrans("␣↵", " \n")) == choice["token"]
+            assert float(chance.strip("<>%")) == pytest.approx(100 * math.exp(choice["logprob"]), abs=0.1)
+
     def prompt(self):
         return [(message["role"], message["content"]) for message in self.sent[-1]["messages"]]
 
     def stored(self):
         return self.page.evaluate("({ ...localStorage })")
+
+    def recordings(self):
+        return self.page.evaluate("""() => new Promise((resolve) => {
+          indexedDB.open("caravan").onsuccess = ({ target: { result: database } }) => {
+            const keys = database.transaction("recordings").objectStore("recordings").getAllKeys();
+            keys.onsuccess = () => resolve(keys.result);
+            database.close();
+          };
+        })""")
 
     def store(self, items, opened=""):
         self.page.evaluate("(items) => Object.assign(localStorage, items)", items)
@@ -72,6 +99,14 @@ class Tab:
         with self.page.expect_download() as download:
             self.button(f"Export {form}").click()
         return Path(download.value.path()).read_text("utf-8")
+
+
+def scores_from(server, request):
+    """The API's own account of the tokens that it answers `request` with."""
+    body = json.dumps(request | {"stream": False}).encode()
+    call = urllib.request.Request(f"{server.url}/v1/chat/completions", body, {"Content-Type": "application/json"})
+    with urllib.request.urlopen(call) as answer:
+        return json.load(answer)["choices"][0]["logprobs"]["content"]
 
 
 class Visit:

@@ -4,6 +4,7 @@ It is opened by a name that only the browser maps to loopback, so it lacks what 
 """
 
 import contextlib
+import itertools
 import json
 import random
 import re
@@ -11,7 +12,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from browsing import NAME, PATIENCE_MS, Tab, visiting
+from browsing import NAME, PATIENCE_MS, Tab, scores_from, visiting
 from cluster_nodes import Cluster, using
 from hub_user import REPO
 from markdown_cases import ALLOWED, OUR_MARKDOWN, PIECES, RENDER, STREAM, USUAL_MARKDOWN, random_blocks
@@ -131,6 +132,148 @@ def test_a_reply_full_of_html_stays_text(tab):
         expect(tab.questions).to_have_text(HOSTILE)
         expect(tab.chats).to_contain_text(HOSTILE[:50])
         assert tab.page.evaluate("window.ran") is None
+
+
+def test_a_sampler_sends_only_what_was_set(tab):
+    def fields():
+        tab.say("Well?")
+        return {name: value for name, value in tab.sent[-1].items() if name not in ("model", "messages", "stream")}
+
+    scores = {"logprobs": True, "top_logprobs": 5}
+    switch = tab.page.get_by_role("switch", name="Record uncertainty")
+    tab.store({"caravan.chat.a": saved_chat("Hi", "Hello")}, "a")
+    assert fields() == {}
+    tab.choose_sampler("Entropy")
+    assert fields() == {"sampler": "entropy", **scores}
+    tab.choose_sampler("Entropy with branching")
+    tab.button("Settings").click()
+    switch.uncheck()
+    tab.page.get_by_label("Top-k", exact=True).fill("9")
+    tab.page.reload()
+    assert fields() == {"sampler": "entropy", "entropy": {"branches": 3}, "top_k": 9}
+    tab.choose_sampler("Standard")
+    tab.button("Settings").click()
+    switch.check()
+    tab.button("New chat").click()
+    assert fields() == {"top_k": 9, **scores}
+    tab.tokens.first.hover()
+    expect(tab.card.get_by_role("term")).to_have_text(["Entropy", "Varentropy"])
+
+
+def test_tokens_and_their_plot_show_what_the_api_says(tab, server):
+    tab.choose_sampler("Entropy with branching")
+    tab.button("Settings").click()
+    tab.page.get_by_label("Seed").fill("1")
+    tab.page.get_by_label("Reply limit").fill("24")
+    fields = [tab.page.locator(f"#sampling-{name}") for name in ("temperature", "top_p", "top_k", "min_p")]
+    base = {field.get_attribute("id").split("-")[1]: json.loads(field.get_attribute("placeholder")) for field in fields}
+    tab.type("Tell me about camels.")
+    expect(tab.replies).to_contain_text("24 tokens")
+    # With the base settings that the page shows, the answer must be the one that it got without them.
+    scores = scores_from(server, tab.sent[-1] | base)
+    assert tab.tokens.all_text_contents() == [score["token"] for score in scores]
+    levels = [sum(score["entropy"] >= start for start in (0.5, 1.5, 3, 5)) for score in scores]
+    expect(tab.tokens).to_have_class([f"token level-{level}" for level in levels])
+
+    dots = tab.page.locator(".dots circle")
+    regimes = dots.evaluate_all("""(dots) => dots.map((dot) => [...document.querySelectorAll(".regime")]
+      .find((area) => area.isPointInFill({ x: dot.cx.baseVal.value, y: dot.cy.baseVal.value }))?.classList[1])""")
+    assert [regime or "adaptive" for regime in regimes] == [score["regime"] for score in scores]
+    assert len(set(regimes)) > 1
+
+    tab.tokens.nth(3).hover()
+    tab.expect_card(scores[3])
+    expect(tab.page.locator(".ring")).to_have_attribute("cx", dots.nth(3).get_attribute("cx"))
+    wildest = max(range(24), key=lambda index: scores[index]["entropy"])
+    dots.nth(wildest).hover(force=True)
+    tab.expect_card(scores[wildest])
+    expect(tab.tokens.nth(wildest)).to_have_attribute("aria-selected", "true")
+    tab.box.hover()
+    expect(tab.card).to_be_hidden()
+
+    tab.button("Copy reply").press("Shift+Tab")
+    tab.expect_card(scores[wildest])
+    for key, index in (("End", 23), ("ArrowLeft", 22), ("Home", 0), ("ArrowLeft", 0), ("ArrowRight", 1)):
+        tab.page.keyboard.press(key)
+        tab.expect_card(scores[index])
+    tab.page.get_by_role("listbox").evaluate("(list) => (list.style.width = '10rem')")  # so that it has several lines
+    tab.page.keyboard.press("ArrowDown")
+    top, below = (token.bounding_box() for token in (tab.tokens.first, tab.page.locator(".token[aria-selected]")))
+    assert below["y"] + below["height"] > top["y"] + 2 * top["height"]
+    tab.page.keyboard.press("Escape")
+    expect(tab.card).to_be_hidden()
+
+
+def test_tokens_of_html_and_of_parts_of_characters_stay_text(browser, server):
+    reply = f"{HOSTILE[:70]}\n🐪 駱駝 e\u0301 👩\u200d🚀"
+    with visiting(browser, server, **PHONE) as tab:
+        tab.choose_sampler("Entropy")
+        tab.say("Well?", reply)
+        texts = tab.tokens.all_text_contents()
+        assert "".join(texts) == reply
+        assert {"駝", "👩\u200d🚀"} <= {text.strip() for text in texts}
+        tab.tokens.filter(has_text="駝").tap()
+        expect(tab.card).to_contain_text(re.compile("Token [123] of [23] in 駝"))
+        expect(tab.card.locator("[aria-current] code")).to_have_text(re.compile(r"^(\\x(E9|A7|9D))+$"))
+        tab.card.tap()
+        expect(tab.card).to_be_hidden()
+        tab.tokens.first.tap()
+        expect(tab.card.locator("[aria-current] code")).to_have_text(texts[0])
+        box = tab.card.bounding_box()
+        assert 0 <= box["x"] <= 320 - box["width"] and 0 <= box["y"] <= 640 - box["height"]
+        assert tab.page.evaluate("scroller.scrollWidth <= scroller.clientWidth")
+        assert tab.page.locator(".tokens :not(span), #token-card bdi *").count() == 0
+        assert tab.page.evaluate("window.ran") is None
+
+
+def test_bytes_cut_anywhere_are_shown_as_whole_characters(tab):
+    rng = random.Random(8)
+    characters = ["a", " ", "\n", "<", "é", "e\u0301", "駱", "🐪", "👩\u200d🚀", "🇲🇱", "👍🏽", "\ufeff", "\ufffd"]
+    texts = [rng.choices(characters, k=12) for _ in range(200)]
+    cases, expected = [], []
+    for text in texts:
+        data = "".join(text).encode()
+        cuts = [0, *sorted(rng.sample(range(1, len(data)), len(data) // 2)), len(data)]
+        ends = [cut for cut in cuts if cut in {0, *itertools.accumulate(len(each.encode()) for each in text)}]
+        cases.append([list(data[start:end]) for start, end in itertools.pairwise(cuts)])
+        expected.append([data[start:end].decode() for start, end in itertools.pairwise(ends)])
+    stream = """async (cases) => {
+      const { extendClusters } = await import("/web/tokens.js");
+      return cases.map((pieces) => {
+        const [clusters, tokens] = [[], []];
+        for (const bytes of pieces) tokens.push({ bytes }), extendClusters(clusters, tokens);
+        return clusters.map((cluster) => cluster.text);
+      });
+    }"""
+    assert tab.page.evaluate(stream, cases) == expected
+
+
+def test_recordings_are_kept_apart_and_go_with_their_replies(tab):
+    tab.choose_sampler("Entropy")
+    tab.say("Well?", "Camels *walk*.")
+    tab.say("And?")
+    [chat] = [text for key, text in tab.stored().items() if key.startswith("caravan.chat.")]
+    keys = [message["recording"] for message in json.loads(chat)["messages"][1::2]]
+    assert json.loads(chat)["version"] == 1 and "logprob" not in chat
+    assert tab.recordings() == keys
+
+    tab.page.reload()
+    tab.button("Options for Well?").click()
+    tab.button("Delete").click()
+    assert tab.recordings() == []
+    tab.button("Undo").click()
+    assert tab.recordings() == keys
+    tab.chats.click()
+    expect(tab.texts).to_have_text(["Camels walk.", "Yes."])
+    tab.button("Show uncertainty").first.press("Enter")
+    expect(tab.page.get_by_role("listbox", name="Tokens")).to_have_text("Camels *walk*.")
+    expect(tab.button("Show uncertainty").first).to_be_focused()
+
+    tab.button("Edit reply").first.click()
+    tab.page.get_by_label("Edited text").fill("They run.")
+    tab.button("Save").click()
+    expect(tab.texts).to_have_text(["They run.", "Yes."])
+    assert tab.recordings() == keys[1:]
 
 
 def test_code_is_copied_with_or_without_the_clipboard_api(tab, browser, server):
