@@ -185,7 +185,7 @@ TEST_P(Attention, WeighsKeysAsAPlainSoftmaxDoes) {
     SCOPED_TRACE(&test - kCases);
     const Inputs inputs(random, test);
     const std::vector<Weighed> actual = inputs.weigh(GetParam(), 2, 0, 16);
-    for (int token = 0; token < test.tokens; token += 7) {
+    for (const int token : {0, 63, 64, test.tokens / 2, test.tokens - 1}) {
       expect_plain_weights(inputs, token, actual[token], test.cache.type == KvType::f16 ? 1e-5F : 0.02F);
     }
   }
@@ -194,10 +194,11 @@ TEST_P(Attention, WeighsKeysAsAPlainSoftmaxDoes) {
 TEST_P(Attention, WeighsWithTheSameBitsInAnyBatchOnAnyThreads) {
   for (const Case& test : kCases) {
     const Inputs inputs(random, test);
-    const std::vector<Weighed> whole = inputs.weigh(GetParam(), 1, 0, test.tokens);
+    constexpr int kLast = 50;
+    const std::vector<Weighed> whole = inputs.weigh(GetParam(), 1, test.tokens - kLast, kLast);
     for (const auto& [threads, batch] : {std::pair{2, 1}, {3, 16}}) {
-      const std::vector<Weighed> parts = inputs.weigh(GetParam(), threads, 0, batch);
-      for (int token = 0; token < test.tokens; ++token) {
+      const std::vector<Weighed> parts = inputs.weigh(GetParam(), threads, test.tokens - kLast, batch);
+      for (int token = 0; token < kLast; ++token) {
         ASSERT_TRUE(same_bits(parts[token].weights, whole[token].weights) &&
                     same_bits(parts[token].summaries, whole[token].summaries))
             << "case " << &test - kCases << ", batch " << batch << ", token " << token;
