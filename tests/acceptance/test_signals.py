@@ -1,6 +1,8 @@
 """The entropy sampler's six signals, against NumPy on transformers' logits and attention scores."""
 
 import json
+import re
+import subprocess
 from pathlib import Path
 from unittest import mock
 
@@ -68,7 +70,7 @@ def check(ours, expected, limit):
 
 class Case:
     def __init__(self, caravan, model, folder, prompt):
-        self.model = model
+        self.model, self.folder = model, folder
         self.command = ("run", folder, prompt, "--raw", *SAMPLED)
         self.alone = caravan.json(*self.command)
 
@@ -142,3 +144,10 @@ def test_a_cluster_gives_the_signals_of_one_machine(cluster, windowed, split):
 
 def test_sums_of_eight_bits_give_nearly_the_same(cluster, windowed):
     windowed.check(split_answer(cluster, windowed, "tensor", "--wire", "q8_0"), 0.1)
+
+
+def test_the_bench_times_each_sampler_from_the_cache(caravan, windowed):
+    command = [Path(caravan.binary).with_name("caravan-measure"), "sampler", windowed.folder, "64"]
+    report = subprocess.run(command, env=caravan.environment, capture_output=True, text=True, check=True).stdout
+    assert len(re.findall(r"^\| (Standard|Entropy)[^|]*\| \d+\.\d+ \|", report, re.MULTILINE)) == 3
+    assert sum(map(int, re.findall(r"\d+", report.splitlines()[-1]))) == 500
