@@ -25,6 +25,7 @@ void Engine::check_ids(std::span<const Token> tokens) const {
 void Engine::prepare() {
   try {
     // What stopped sequences left in flight.
+    for (Flight& flight : flights_) flight.writing_rows = 0;
     while (!flights_.empty()) land();
     executor_.prepare();
   } catch (const Moved& moved) {

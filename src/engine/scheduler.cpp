@@ -59,7 +59,12 @@ std::vector<Sampled> Scheduler::join_branches(SequenceId trunk) {
   }
   if (best == nullptr) return {};
   Sequence& joined = *std::ranges::find(running, trunk, &Sequence::id);
-  std::swap(joined.history, best->history);
+  // A branch that ended with its first token has no pages.
+  if (best->history.computed > joined.history.computed) {
+    std::swap(joined.history, best->history);
+  } else {
+    joined.history.tokens = best->history.tokens;
+  }
   joined.paused = best->paused;
   joined.prompt_scores.clear();
   joined.has_written = true;

@@ -33,6 +33,7 @@ std::unique_ptr<LoadedModel> load_draft_model(const LoadOptions& options, const 
                         .threads = options.threads,
                         .max_memory = memory_budget(probe_machine(), options) / 2,
                         .batch = 64,
+                        .sequences = options.sequences,
                         .expected_tokens = std::min(options.context.value_or(kLongestContext), kLongestContext),
                         .concurrent = options.readout_rows()};
   try {

@@ -143,6 +143,16 @@ TEST(Branching, AForkKeepsTheBranchWithTheBestMeanAndSharesThePrompt) {
   EXPECT_GT(overtaken, 0);
 }
 
+TEST(Branching, BranchesOfOneTokenCostNoRows) {
+  Bench bench({0}, {256, 64, 4, {16}});
+  bench.executor.height = [](Token) { return 4.6F; };
+  const Sampling sampling{.entropy = EntropySettings{.branches = 3, .branch_steps = 1}};
+  const Outcome outcome =
+      run(bench, {{.prompt = {1, 2, 3}, .sampling = sampling, .max_tokens = 20, .alternatives = 0}});
+  EXPECT_EQ(outcome.regimes.at(Regime::fork), 20);
+  EXPECT_EQ(bench.executor.computed_rows, 3 + 19);
+}
+
 TEST(Entropy, APauseIsInsertedWholeAndNeverTwiceInARow) {
   Bench bench({0}, {256, 64, 4, {16}});
   bench.executor.height = [](Token) { return 0.01F; };
@@ -182,7 +192,7 @@ Sequence copying(size_t copied) {
 
 size_t draft_length(Sequence sequence, double (*seconds)(int rows)) {
   Speculator speculator(nullptr, kVocabulary);
-  for (int rows = 1; rows <= 16; ++rows) speculator.observe(rows, seconds(rows));
+  for (int step = 0; step < 400; ++step) speculator.observe(1 + step % 16, seconds(1 + step % 16));
   Sequence* writers[] = {&sequence};
   speculator.propose(writers, 1, 15);
   return sequence.draft.size();
@@ -198,6 +208,15 @@ TEST(Speculator, TheLengthFollowsChancesAndCostsDownToZero) {
   EXPECT_EQ(draft_length(copying(60), dear), 0);
   EXPECT_EQ(draft_length(copying(1), sloping), 0);
   EXPECT_GT(draft_length(copying(20), sloping), 3);
+}
+
+TEST(StepCosts, AStallIsDoubtedAndThenForgotten) {
+  StepCosts costs;
+  costs.observe(1, 0.1);
+  costs.observe(4, 5);
+  EXPECT_LT(costs.seconds(4), 0.2);
+  for (int round = 0; round < 1000; ++round) costs.observe(1, 0.1);
+  EXPECT_LT(costs.seconds(4), 0.13);
 }
 
 TEST(StepCosts, OldPointsFollowASlowdown) {
