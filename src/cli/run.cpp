@@ -89,7 +89,6 @@ JsonResult describe(const Answer& reply, uint64_t seed, const Tokenizer& tokeniz
   result.ids("ids", reply.ids);
   result.text("finish_reason", cut ? "length" : "stop");
   result.count("seed", seed);
-  result.count("drafted_tokens", reply.drafted_tokens);
   for (const TokenScore& score : reply.scores) result.append("tokens", describe(score, tokenizer));
   return result;
 }
@@ -97,6 +96,9 @@ JsonResult describe(const Answer& reply, uint64_t seed, const Tokenizer& tokeniz
 void print_json(LoadedModel& model, std::span<const Answer> replies, uint64_t seed) {
   JsonResult result = describe(replies.front(), seed, model.tokenizer());
   result.ids("prompt_ids", replies.front().prompt_ids);
+  int drafted = 0;
+  for (const Answer& reply : replies) drafted += reply.drafted_tokens;
+  result.count("drafted_tokens", drafted);
   result.text("device", model.device());
   result.cluster(model.cluster());
   result.real("prefill_tps", prefill_rate(replies));
