@@ -77,7 +77,7 @@ class Samples {
     traffic_ = model.traffic();
   }
 
-  std::vector<Answer> run() {
+  std::vector<ScoredReply> run() {
     while (!responder_.idle()) {
       if (options_.interrupted && options_.interrupted()) {
         cancel();
@@ -141,7 +141,7 @@ class Samples {
   Responder responder_;
   const AnswerOptions& options_;
   std::vector<SequenceId> sequences_;
-  std::vector<Answer> replies_;
+  std::vector<ScoredReply> replies_;
   std::vector<std::vector<Event>> unshown_;  // of each sample but the first
   std::string failure_;
   ReplyView view_;
@@ -151,14 +151,14 @@ class Samples {
   int tokens_ = 0;
 };
 
-const Reply& longest(std::span<const Answer> replies) {
+const Reply& longest(std::span<const ScoredReply> replies) {
   return *std::max_element(replies.begin(), replies.end(),
                            [](const Reply& a, const Reply& b) { return a.decode_seconds < b.decode_seconds; });
 }
 
 double rate(int64_t count, double seconds) { return seconds > 0 ? static_cast<double>(count) / seconds : 0; }
 
-void log_figures(LoadedModel& model, std::span<const Answer> replies, uint64_t seed) {
+void log_figures(LoadedModel& model, std::span<const ScoredReply> replies, uint64_t seed) {
   const Reply& first = replies.front();
   if (first.ids.empty()) return;
   size_t written = 0;
@@ -211,20 +211,20 @@ bool starts_colouring(const RunArguments& arguments) {
   return true;
 }
 
-std::vector<Answer> answer(LoadedModel& model, Request request, const AnswerOptions& options) {
+std::vector<ScoredReply> answer(LoadedModel& model, Request request, const AnswerOptions& options) {
   const uint64_t seed = request.sampling.seed;
   if (options.colours) request.alternatives = 0;
-  std::vector<Answer> replies = Samples(model, std::move(request), options).run();
+  std::vector<ScoredReply> replies = Samples(model, std::move(request), options).run();
   log_figures(model, replies, seed);
   return replies;
 }
 
-double prefill_rate(std::span<const Answer> replies) {
+double prefill_rate(std::span<const ScoredReply> replies) {
   const Reply& first = replies.front();
   return rate(std::ssize(first.prompt_ids) - first.reused_tokens, first.prefill_seconds);
 }
 
-double decode_rate(std::span<const Answer> replies) {
+double decode_rate(std::span<const ScoredReply> replies) {
   int64_t decoded = 0;
   for (const Reply& reply : replies) decoded += std::max<int64_t>(0, std::ssize(reply.ids) - 1);
   return rate(decoded, longest(replies).decode_seconds);

@@ -28,15 +28,15 @@ struct AnswerOptions {
   std::function<bool()> interrupted;  // asked between steps, if set
 };
 
-struct Answer : Reply {
+struct ScoredReply : Reply {
   std::vector<TokenScore> scores;  // one for each of `ids`, if the request asks for alternatives
 };
 
 // One for each sample. The first is shown as it is written, and the others after it.
-std::vector<Answer> answer(LoadedModel& model, Request request, const AnswerOptions& options);
+std::vector<ScoredReply> answer(LoadedModel& model, Request request, const AnswerOptions& options);
 
 // In tokens per second, for all the replies together; 0 if there was nothing to time.
-double prefill_rate(std::span<const Answer> replies);
-double decode_rate(std::span<const Answer> replies);
+double prefill_rate(std::span<const ScoredReply> replies);
+double decode_rate(std::span<const ScoredReply> replies);
 
 }  // namespace caravan

@@ -26,7 +26,7 @@ Conversation take_turn(LoadedModel& model, Conversation conversation, const std:
              dropped == 1 ? "turn" : fmt::format("{} turns", dropped));
   }
   request.input = conversation;
-  Answer reply = std::move(answer(model, std::move(request), options).front());
+  ScoredReply reply = std::move(answer(model, std::move(request), options).front());
   if (reply.text.empty() && reply.finish_reason == FinishReason::cancelled) {
     conversation.pop_back();
   } else {

@@ -81,7 +81,7 @@ JsonResult describe(const TokenScore& score, const Tokenizer& tokenizer) {
   return result;
 }
 
-JsonResult describe(const Answer& reply, uint64_t seed, const Tokenizer& tokenizer) {
+JsonResult describe(const ScoredReply& reply, uint64_t seed, const Tokenizer& tokenizer) {
   const bool cut = reply.finish_reason == FinishReason::max_tokens || reply.finish_reason == FinishReason::context_full;
   JsonResult result;
   result.text("text", reply.text);
@@ -93,18 +93,18 @@ JsonResult describe(const Answer& reply, uint64_t seed, const Tokenizer& tokeniz
   return result;
 }
 
-void print_json(LoadedModel& model, std::span<const Answer> replies, uint64_t seed) {
+void print_json(LoadedModel& model, std::span<const ScoredReply> replies, uint64_t seed) {
   JsonResult result = describe(replies.front(), seed, model.tokenizer());
   result.ids("prompt_ids", replies.front().prompt_ids);
   int drafted = 0;
-  for (const Answer& reply : replies) drafted += reply.drafted_tokens;
+  for (const ScoredReply& reply : replies) drafted += reply.drafted_tokens;
   result.count("drafted_tokens", drafted);
   result.text("device", model.device());
   result.cluster(model.cluster());
   result.real("prefill_tps", prefill_rate(replies));
   result.real("decode_tps", decode_rate(replies));
   if (replies.size() > 1) {
-    for (const Answer& reply : replies) result.append("samples", describe(reply, seed++, model.tokenizer()));
+    for (const ScoredReply& reply : replies) result.append("samples", describe(reply, seed++, model.tokenizer()));
   }
   result.print();
 }
@@ -145,7 +145,7 @@ void run_command(const CommonArguments& common, const RunArguments& given) {
                           .show = !common.json,
                           .stats = arguments.stats,
                           .colours = !common.json && starts_colouring(arguments)};
-  const std::vector<Answer> replies = answer(model, std::move(request), how);
+  const std::vector<ScoredReply> replies = answer(model, std::move(request), how);
   if (arguments.schema && std::ranges::any_of(replies, stopped_early)) {
     log_info("The answer was stopped before its end, so it may not fit the schema.");
   }

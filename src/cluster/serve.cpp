@@ -12,13 +12,13 @@ namespace {
 constexpr uint64_t kLongestEcho = uint64_t{1} << 20;
 
 // Answers the root's questions until it gives this worker a slice.
-Assignment await_assignment(Transport& transport, Host& host) {
+Assignment await_assignment(Transport& transport, Lender& lender) {
   while (true) {
     const Delivery delivery = transport.receive(kRoot);
     Unpacker fields(delivery.bytes);
     const Say kind = fields.next<Say>();
     if (kind == Say::describe) {
-      transport.send(kRoot, packed(kind, host.describe(fields.next<Sample>())));
+      transport.send(kRoot, packed(kind, lender.describe(fields.next<Sample>())));
     } else if (kind == Say::echo) {
       transport.send(kRoot, packed(kind, Bytes(std::min(kLongestEcho, fields.next<uint64_t>()))));
     } else {
@@ -27,8 +27,8 @@ Assignment await_assignment(Transport& transport, Host& host) {
   }
 }
 
-Shard load(Transport& transport, const Host& host, const Assignment& assignment, Backend& backend) {
-  const ReceivedWeights weights(transport, assignment, host.block_folder, host.disk_cap, host.threads);
+Shard load(Transport& transport, const Lender& lender, const Assignment& assignment, Backend& backend) {
+  const ReceivedWeights weights(transport, assignment, lender.block_folder, lender.disk_cap, lender.threads);
   Shard shard(backend, assignment.spec, assignment.slice, weights, assignment.kv, assignment.capacity);
   const LoadReport report = weights.report();
   log_info("loaded its part of a {} model, as device {} of {}; received {}{}", assignment.spec.family,
@@ -38,12 +38,12 @@ Shard load(Transport& transport, const Host& host, const Assignment& assignment,
   return shard;
 }
 
-[[noreturn]] void work(Transport& transport, Host& host) {
-  const Assignment assignment = await_assignment(transport, host);
+[[noreturn]] void work(Transport& transport, Lender& lender) {
+  const Assignment assignment = await_assignment(transport, lender);
   validate(assignment.spec);
   const Formation& formation = assignment.formation;
-  const std::unique_ptr<Backend> backend = host.open_backend(assignment);
-  Shard shard = load(transport, host, assignment, *backend);
+  const std::unique_ptr<Backend> backend = lender.open_backend(assignment);
+  Shard shard = load(transport, lender, assignment, *backend);
   release_freed_memory();
 
   opened(transport.receive(kRoot), Say::link);
@@ -61,9 +61,9 @@ Shard load(Transport& transport, const Host& host, const Assignment& assignment,
 
 }  // namespace
 
-std::string serve(Transport& transport, Host& host) {
+std::string serve(Transport& transport, Lender& lender) {
   try {
-    work(transport, host);
+    work(transport, lender);
   } catch (const MemberLost& lost) {
     transport.abandon(lost.member, lost.what());
     return fmt::format("{}: {}", lost.member == kRoot ? "the root" : "another worker", lost.what());

@@ -8,9 +8,9 @@
 namespace caravan {
 
 // The device that a worker lends.
-class Host {
+class Lender {
  public:
-  virtual ~Host() = default;
+  virtual ~Lender() = default;
 
   virtual DeviceFacts describe(const Sample& sample) = 0;
   virtual std::unique_ptr<Backend> open_backend(const Assignment& assignment) = 0;
@@ -21,6 +21,6 @@ class Host {
 };
 
 // A worker's side of one session. Returns why it ended, with everything that it held let go.
-std::string serve(Transport& transport, Host& host);
+std::string serve(Transport& transport, Lender& lender);
 
 }  // namespace caravan

@@ -154,7 +154,7 @@ class Checkpoint {
       reader_.seek(zip.locate(folder_ + "byteorder").offset);
       require_little_endian(reader_.bytes(3) != "big");
     }
-    const ByteRange range = zip.locate(pickle->first);
+    const Extent range = zip.locate(pickle->first);
     reader_.seek(range.offset);
     pickle_.emplace(reader_);
     require(reader_.position() <= range.offset + range.size, "its pickle has no end");
@@ -194,7 +194,7 @@ class Checkpoint {
     }
   }
 
-  ByteRange locate(const std::string& key) const {
+  Extent locate(const std::string& key) const {
     if (zip_) return zip_->locate(folder_ + "data/" + key);
     const auto found = legacy_storages_.find(key);
     require(found != legacy_storages_.end(), "a tensor's storage is missing");
@@ -287,7 +287,7 @@ class Checkpoint {
       return tensor;
     }
 
-    const ByteRange range = locate(key);
+    const Extent range = locate(key);
     const uint64_t values = extent(view);
     if (values == 0) return tensor;
     require(values * type->bytes <= range.size, fmt::format("tensor '{}' leaves its storage", printable(tensor.name)));
@@ -310,7 +310,7 @@ class Checkpoint {
   std::optional<Pickle> pickle_;
   std::optional<ZipDirectory> zip_;
   std::string folder_;
-  std::map<std::string, ByteRange> legacy_storages_;
+  std::map<std::string, Extent> legacy_storages_;
 };
 
 }  // namespace

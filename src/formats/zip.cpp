@@ -97,7 +97,7 @@ ZipDirectory::ZipDirectory(const File& file) : file_(file) {
   for (uint64_t index = 0; index < place.entries; ++index) entries_.insert(read_entry(reader));
 }
 
-ByteRange ZipDirectory::locate(const std::string& name) const {
+Extent ZipDirectory::locate(const std::string& name) const {
   const std::string path = file_.path().string();
   const auto found = entries_.find(name);
   if (found == entries_.end()) fail("{} is damaged: it lacks the entry {}; download it again", path, printable(name));

@@ -8,7 +8,7 @@
 
 namespace caravan {
 
-struct ByteRange {
+struct Extent {
   uint64_t offset = 0;
   uint64_t size = 0;
 };
@@ -26,7 +26,7 @@ class ZipDirectory {
 
   const std::map<std::string, Entry>& entries() const { return entries_; }
   // Throws if the entry is absent, is not plain, or leaves the file.
-  ByteRange locate(const std::string& name) const;
+  Extent locate(const std::string& name) const;
 
  private:
   const File& file_;

@@ -45,7 +45,7 @@ CURL* new_handle() {
 // What libcurl's callbacks fill in. An exception must not unwind through C, so it waits in `failure`.
 struct Transfer {
   CURL* curl;
-  const HttpRequest& request;
+  const HttpGet& request;
   HttpReply reply;
   std::exception_ptr failure;
 
@@ -108,7 +108,7 @@ HttpClient::HttpClient(const HubSettings& settings)
   if (!settings.certificates.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, settings.certificates.c_str());
 }
 
-HttpReply HttpClient::get(const HttpRequest& request) {
+HttpReply HttpClient::get(const HttpGet& request) {
   std::string url = request.url;
   for (int redirects = 0;; ++redirects) {
     HttpReply reply = get_once(url, request);
@@ -120,7 +120,7 @@ HttpReply HttpClient::get(const HttpRequest& request) {
   }
 }
 
-HttpReply HttpClient::get_once(const std::string& url, const HttpRequest& request) {
+HttpReply HttpClient::get_once(const std::string& url, const HttpGet& request) {
   const Origin origin = origin_of(url);
   if (origin.scheme != "https" && endpoint_origin_.starts_with("https")) {
     fail("the hub points to {} without encryption, which Caravan does not follow", origin.host);

@@ -28,7 +28,7 @@ struct HttpReply {
   std::string header(const std::string& name) const;  // empty if absent
 };
 
-struct HttpRequest {
+struct HttpGet {
   std::string url;
   uint64_t first_byte = 0;
   int timeout_s = 0;  // the longest silence
@@ -44,10 +44,10 @@ class HttpClient {
 
   bool has_token() const { return !token_.empty(); }
   // Follows redirects, and sends the token to the endpoint's scheme, host and port alone.
-  HttpReply get(const HttpRequest& request);
+  HttpReply get(const HttpGet& request);
 
  private:
-  HttpReply get_once(const std::string& url, const HttpRequest& request);
+  HttpReply get_once(const std::string& url, const HttpGet& request);
 
   std::unique_ptr<void, void (*)(void*)> curl_;
   std::string token_;

@@ -14,7 +14,7 @@
 namespace caravan {
 namespace {
 
-class ThisDevice final : public Host {
+class ThisDevice final : public Lender {
  public:
   ThisDevice(const LoadOptions& options, uint64_t max_disk) : options_(options), isa_(cpu::choose_isa()) {
     const Machine machine = probe_machine();

@@ -56,3 +56,25 @@ def test_the_check_sees_each_way_round_the_arrows():
     bad = ['"text/tokenizer.h"', "<hub/hub.h>", '"base/../cpu/pool.h"', '"spec.h"']
     text = "\n".join(f"#include {name}" for name in good + bad)
     assert forbidden_includes("model", text) == [name[1:-1] for name in bad]
+
+
+def types_defined_in(text):
+    """With their namespaces. Nested types are indented, and those in a nameless namespace clash with nothing."""
+    namespaces = []
+    for line in text.splitlines():
+        if opened := re.fullmatch(r"namespace ?([\w:]*) \{", line):
+            namespaces.append(opened[1])
+        elif line.startswith("}  // namespace"):
+            namespaces.pop()
+        elif (found := re.match(r"(?:class|struct|enum class) (\w+)( final)?( :.*)? \{", line)) and all(namespaces):
+            yield "::".join([*namespaces, found[1]])
+
+
+def test_no_two_types_share_a_name():
+    """The linker would silently give one the other's destructor."""
+    homes = {}
+    for path in [*SOURCE.rglob("*.h"), *SOURCE.rglob("*.cpp")]:
+        for name in types_defined_in(path.read_text("utf-8")):
+            homes.setdefault(name, set()).add(str(path.relative_to(SOURCE)))
+    assert "caravan::Engine" in homes
+    assert {name: paths for name, paths in homes.items() if len(paths) > 1} == {}

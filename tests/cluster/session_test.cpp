@@ -24,7 +24,7 @@ Slice part(Range heads, Range channels, Range vocabulary) {
   return {{0, 3}, std::vector<LayerSlice>(3, {heads, channels}), vocabulary};
 }
 
-class TestHost final : public Host {
+class TestLender final : public Lender {
  public:
   DeviceFacts describe(const Sample& /*sample*/) override { return {}; }
   std::unique_ptr<Backend> open_backend(const Assignment& /*assignment*/) override {
@@ -41,7 +41,7 @@ struct Worker {
   }
 
   Scratch folder;
-  TestHost host;
+  TestLender host;
   Address address{"127.0.0.1", 0};
   Door door;
   std::future<std::string> ending;
