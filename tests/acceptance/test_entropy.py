@@ -244,12 +244,13 @@ def test_a_wrong_option_is_refused_before_loading(caravan, options, complaint):
 
 
 def test_every_documented_setting_is_taken_with_its_default(caravan, run):
-    documented = dict(re.findall(r"`(\w+)` (-?\d[\d.]*\b)", (ROOT / "docs" / "sampling.md").read_text()))
+    section = (ROOT / "docs" / "sampling.md").read_text().split("## Settings")[1].split("## ")[0]
+    documented = dict(re.findall(r"`(\w+)` (-?\d[\d.]*\b)", section))
     known = re.search("try (.*)", caravan("run", "missing.gguf", "--entropy", "=", status=2).stderr)[1].split(", ")
     assert documented.keys() == set(known) - {"pause_text"}
     given = [f"--entropy={name}={value}" for name, value in documented.items()]
     for prompt in "fla":
-        common = (prompt, "--samples", 16, "--seed", 1, "--max-tokens", 2)
+        common = (prompt, "--samples", 16, "--seed", 1, "--max-tokens", 2, "--speculate", "off")
         assert run(*common, *given)["samples"] == run(*common, "--sampler", "entropy")["samples"]
 
 
