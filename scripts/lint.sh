@@ -26,7 +26,7 @@ run_mypy() {
 tidy() {
   xargs -0 -n 1 -P "$jobs" "$clang_tidy" -p "$1" --quiet --extra-arg=-Wno-unknown-warning-option \
     --extra-arg=-Wno-ignored-optimization-argument --extra-arg=-Wno-deprecated-declarations 2>&1 |
-    sed -E '/^[0-9]+ warnings? generated\.$/d'
+    sed -E '/^[0-9]+ warnings? generated\.$/d; / Processing file /d'
 }
 
 run_clang_tidy() {

@@ -40,7 +40,7 @@ struct Outcome {
 
 // Runs them together. With a `random`, there are also moves, and other sequences that come and go.
 Outcome run(Bench& bench, const std::vector<Generation>& tasks, std::mt19937* random = nullptr,
-            Capacity capacity = {}) {
+            const Capacity& capacity = {}) {
   Outcome outcome{std::vector<std::vector<Token>>(tasks.size())};
   std::map<SequenceId, size_t> indexes;
   for (size_t index = 0; index < tasks.size(); ++index) indexes[bench.engine.start(tasks[index])] = index;
