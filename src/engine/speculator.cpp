@@ -16,8 +16,6 @@ constexpr double kLeastGain = 1.05;
 constexpr double kLookupAdvantage = 1.25;
 // The small model reads a long prompt in slices, so that no step pauses for long.
 constexpr size_t kMostCatchUp = 64;
-// Reading more than this is a cost of the prompt, and says nothing of the next draft's.
-constexpr size_t kUsualCatchUp = 16;
 
 }  // namespace
 
@@ -75,15 +73,15 @@ void Speculator::propose(std::span<Sequence* const> writers, int rows, int spare
 
 // It samples with the same seed and positions, so where the two models agree, so do their draws.
 void Speculator::ask_small_model(std::span<Sequence* const> writers, std::span<const int> counts) {
-  const Stopwatch clock;
-  bool is_usual = true;
+  model_step_seconds_ *= 1 - kHopeRate;
+  size_t new_tokens = 0;
   std::map<SequenceId, Sequence*> askers;
   for (size_t writer = 0; writer < writers.size(); ++writer) {
     if (counts[writer] == 0) continue;
     Sequence& sequence = *writers[writer];
     const std::vector<Token>& tokens = sequence.history.tokens;
     size_t& known = sequence.guessing.known_to_model;
-    is_usual = is_usual && tokens.size() - known <= kUsualCatchUp;
+    new_tokens += std::min(tokens.size() - known, kMostCatchUp);
     known = std::min(tokens.size(), known + kMostCatchUp);
     const bool is_behind = known < tokens.size();
     Generation task{.prompt = {tokens.begin(), tokens.begin() + static_cast<ptrdiff_t>(known)},
@@ -96,17 +94,20 @@ void Speculator::ask_small_model(std::span<Sequence* const> writers, std::span<c
     if (!is_behind) askers[id] = &sequence;
   }
   while (!small_model_->idle()) {
+    const Stopwatch clock;
+    const uint64_t earlier_rows = small_model_->work().prompt_rows;
     for (const Sampled& sampled : small_model_->step()) {
       const auto asker = askers.find(sampled.sequence);
       if (asker != askers.end()) asker->second->draft.push_back(std::min(sampled.token, vocabulary_ - 1));
     }
     small_model_->take_failures();
+    // Reading new tokens says nothing of the next draft's cost. Reading old ones again does.
+    const uint64_t read = small_model_->work().prompt_rows - earlier_rows;
+    if (read > 2 * askers.size() && read <= new_tokens) continue;
+    const double earlier = model_step_seconds_;
+    model_step_seconds_ =
+        earlier == 0 ? clock.seconds() : std::lerp(earlier, std::min(clock.seconds(), kMostSurprise * earlier), 0.25);
   }
-  model_step_seconds_ *= 1 - kHopeRate;
-  if (askers.empty() || !is_usual) return;
-  const double seconds = clock.seconds() / std::ranges::max(counts);
-  const double earlier = model_step_seconds_;
-  model_step_seconds_ = earlier == 0 ? seconds : std::lerp(earlier, std::min(seconds, kMostSurprise * earlier), 0.25);
 }
 
 }  // namespace caravan
