@@ -153,7 +153,8 @@ def main() -> None:
     if arguments.what == "soak":
         is_met = run_soak(arguments)
     else:
-        with started(arguments.program, arguments.model) as (_, client):
+        # As in `caravan bench`: random weights repeat themselves, and drafts would flatter the server.
+        with started(arguments.program, arguments.model, "--speculate", "off") as (_, client):
             speed = Speed(client)
             speed.crowd_rate()  # so that no timed run is the first to touch its memory
             is_met = MEASURES[arguments.what](speed, arguments)
