@@ -165,9 +165,8 @@ void Scheduler::allot(std::vector<Share>& shares, int depth, int most_prompt_row
   if (prompts.empty()) return;
   free_rows = std::min(free_rows, most_prompt_rows);
   free_rows -= give(prompts.front(), (free_rows + 1) / 2);
-  std::vector<Share*> shortest_first = prompts;
-  std::ranges::stable_sort(shortest_first, {}, pending);
-  for (Share* share : shortest_first) free_rows -= give(share, free_rows);
+  std::ranges::stable_sort(prompts, {}, pending);
+  for (Share* share : prompts) free_rows -= give(share, free_rows);
 }
 
 // Only in a batch with no prompt, where more rows cost little.

@@ -216,7 +216,6 @@ class Exchange {
     while (!ticket.is_done()) {
       if (job_.streams) send_frames();
       for (const Event& event : ticket.wait(kSliceSeconds)) {
-        if (!event.failure.empty()) throw ModelFailure(event.failure);
         const size_t held = job_.writer->held_scores();
         job_.writer->take(event);
         hold_scores(job_.writer->held_scores() - held);
