@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "compute/backend.h"
+#include "compute/workload.h"
 #include "cpu/isa.h"
 
 namespace caravan::cpu {
@@ -12,15 +13,6 @@ namespace caravan::cpu {
 std::unique_ptr<Backend> make_backend(const Isa& isa, int threads, size_t weight_bytes = 0);
 
 // What the planner needs to know about a back end's own memory.
-struct Workload {
-  int rows = 0;      // the most tokens in a batch
-  int width = 0;     // the widest input of a projection
-  int channels = 0;  // the widest middle of a feed-forward
-  int head_size = 0;
-  bool float_weights = false;
-  int experts = 0;
-  int used_experts = 0;
-};
 size_t scratch_bytes(const Workload& workload, int threads);
 size_t matrix_bytes(const MatrixShape& shape);
 // Streamed matrices share their scratch, so only the largest of these counts.

@@ -43,7 +43,7 @@ uint64_t working_bytes(const ModelSpec& spec, const Slice& slice, const TensorTa
     return entry.second.shape.size() > 1 && !is_quantized(entry.second.type) &&
            !entry.first.ends_with("ffn_gate_inp.weight");
   });
-  cpu::Workload workload{capacity.batch_rows, spec.width, 0, 0, float_weights};
+  Workload workload{capacity.batch_rows, spec.width, 0, 0, float_weights};
   for (int index = slice.layers.begin; index < slice.layers.end; ++index) {
     const LayerSpec& layer = spec.layers[index];
     workload.width = std::max(workload.width, slice.part(index).heads.size() * layer.head_size);
