@@ -123,7 +123,7 @@ void fields(auto& visit, LayerSlice& x) {
   visit(a, b, c);
 }
 void fields(auto& visit, Slice& x) {
-  auto& [a, b, c] = x;
+  auto& [a, b, c, only_on_one_machine] = x;
   visit(a, b, c);
 }
 void fields(auto& visit, Capacity& x) {

@@ -87,6 +87,10 @@ size_t AttentionMeter::bytes(const ModelSpec& spec, const Slice& slice, const Ca
   return sizeof(float) * (room * (own_heads(slice) + 3) + summary_floats(room, own_heads(slice)));
 }
 
+size_t AttentionMeter::most_read_floats(const ModelSpec& spec, const Slice& slice, const Capacity& capacity) {
+  return room_for(spec, capacity) * std::max<size_t>(1, own_heads(slice));
+}
+
 void AttentionMeter::measure(const Cache& cache, std::span<const Run> runs, const AttentionShape& shape,
                              const Buffer& queries, int rows, Collective& ranks) {
   shares_.resize(shares_.size() + rows);

@@ -33,6 +33,7 @@ class AttentionMeter {
   AttentionMeter(Backend& backend, const ModelSpec& spec, const Slice& slice, const Capacity& capacity);
 
   static size_t bytes(const ModelSpec& spec, const Slice& slice, const Capacity& capacity);
+  static size_t most_read_floats(const ModelSpec& spec, const Slice& slice, const Capacity& capacity);
 
   void clear() { shares_.clear(); }
   // Appends a share for each of the `rows` of `queries`, with zeros for those in no run. Every rank must make the same

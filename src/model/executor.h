@@ -38,10 +38,10 @@ class Executor {
   virtual std::span<const AttentionSignals> attention() const { return {}; }
 };
 
-// One shard that holds the whole model.
+// One shard that holds the whole model, or two local stages: `front` then has the first layers, and `shard` the rest.
 class LocalExecutor final : public Executor {
  public:
-  explicit LocalExecutor(Shard& shard) : shard_(shard) {}
+  explicit LocalExecutor(Shard& shard, Shard* front = nullptr) : shard_(shard), front_(front) {}
 
   void submit(const Batch& batch) override;
   std::span<float> next() override { return shard_.readout(shard_.lanes[0]); }
@@ -49,6 +49,7 @@ class LocalExecutor final : public Executor {
 
  private:
   Shard& shard_;
+  Shard* front_;
   std::vector<AttentionSignals> attention_;
 };
 

@@ -46,11 +46,7 @@ class Pass {
 
   void enter() {
     write_all_turns();
-    if (!shard_.embeds()) return;
-    backend_.embed(shard_.ends.matrix(embedding), shard_.slice.vocabulary.begin, batch_.tokens, *lane_.hidden);
-    ranks_.start(backend_, *lane_.hidden, floats());
-    ranks_.finish();
-    backend_.scale(*lane_.hidden, floats(), spec_.embedding_scale, 0);
+    if (shard_.embeds()) embed(shard_, lane_, batch_, ranks_);
   }
 
   void attend(ShardLayer& layer) {
@@ -181,6 +177,14 @@ void run(Shard& shard, const Batch& batch, std::span<Pass> passes) {
 }
 
 }  // namespace
+
+void embed(Shard& shard, Lane& lane, const Batch& batch, Collective& ranks) {
+  const size_t floats = batch.tokens.size() * shard.spec.width;
+  shard.backend.embed(shard.ends.matrix(Role::embedding), shard.slice.vocabulary.begin, batch.tokens, *lane.hidden);
+  ranks.start(shard.backend, *lane.hidden, floats);
+  ranks.finish();
+  shard.backend.scale(*lane.hidden, floats, shard.spec.embedding_scale, 0);
+}
 
 void forward(Shard& shard, const Batch& batch, Collective& ranks) {
   for (Lane& lane : shard.lanes) lane.readout_rows = 0;

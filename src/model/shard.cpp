@@ -93,4 +93,11 @@ size_t Shard::buffer_bytes(const ModelSpec& spec, const Slice& slice, const Capa
   return sizeof(float) * floats + (reads_out ? AttentionMeter::bytes(spec, slice, capacity) : 0);
 }
 
+size_t Shard::most_read_floats(const ModelSpec& spec, const Slice& slice, const Capacity& capacity) {
+  const size_t hidden = static_cast<size_t>(capacity.batch_rows) * spec.width;
+  if (slice.layers.end != std::ssize(spec.layers)) return hidden;
+  return std::max(
+      {hidden, logit_floats(spec, slice, capacity, 0), AttentionMeter::most_read_floats(spec, slice, capacity)});
+}
+
 }  // namespace caravan

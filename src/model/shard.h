@@ -58,8 +58,9 @@ struct Shard {
 
   // The size of the working rows below.
   static size_t buffer_bytes(const ModelSpec& spec, const Slice& slice, const Capacity& capacity);
+  static size_t most_read_floats(const ModelSpec& spec, const Slice& slice, const Capacity& capacity);
 
-  bool embeds() const { return slice.layers.begin == 0; }
+  bool embeds() const { return slice.layers.begin == 0 && !slice.last_embeds; }
   bool reads_out() const { return slice.layers.end == static_cast<int>(spec.layers.size()); }
   // Of the latest batch. The first lane's rows come before the second's.
   std::span<float> readout(const Lane& lane) const {

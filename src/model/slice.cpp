@@ -9,6 +9,12 @@ Slice Slice::whole(const ModelSpec& spec) {
   return slice;
 }
 
+Slice Slice::local_stage(const ModelSpec& spec, Range layers) {
+  Slice all = whole(spec);
+  if (layers.size() == all.layers.size()) return all;
+  return {layers, {all.parts.begin() + layers.begin, all.parts.begin() + layers.end}, all.vocabulary, true};
+}
+
 Range kv_heads_of(const LayerSpec& layer, Range heads) {
   if (heads.size() == 0) return {};
   return {heads.begin / layer.group(), (heads.end - 1) / layer.group() + 1};
@@ -17,8 +23,8 @@ Range kv_heads_of(const LayerSpec& layer, Range heads) {
 bool holds(const Slice& slice, const ModelSpec& spec, const TensorSpec& tensor) {
   if (tensor.layer >= 0) return slice.layers.contains(tensor.layer);
   const bool reads_out = slice.layers.end == static_cast<int>(spec.layers.size());
-  if (tensor.role == Role::embedding) return slice.layers.begin == 0 || (reads_out && spec.tied_output);
-  return reads_out;
+  if (tensor.role != Role::embedding || slice.last_embeds) return reads_out;
+  return slice.layers.begin == 0 || (reads_out && spec.tied_output);
 }
 
 Range cut(const Slice& slice, const ModelSpec& spec, int layer, Axis axis) {

@@ -28,8 +28,11 @@ struct Slice {
   Range layers;
   std::vector<LayerSlice> parts;  // one for each of `layers`
   Range vocabulary;
+  bool last_embeds = false;  // on one machine: the slice that reads out embeds too, so tied weights are held once
 
   static Slice whole(const ModelSpec& spec);
+  // A stage of a pipeline on one machine.
+  static Slice local_stage(const ModelSpec& spec, Range layers);
 
   const LayerSlice& part(int layer) const { return parts[layer - layers.begin]; }
 };

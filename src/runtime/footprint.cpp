@@ -36,8 +36,7 @@ uint64_t streaming_bytes(const ModelSpec& spec, const TensorSpec& tensor, Weight
   return cpu::streaming_bytes(whole_shape(spec, tensor, type), threads);
 }
 
-uint64_t working_bytes(const ModelSpec& spec, const Slice& slice, const TensorTable& tensors, const Capacity& capacity,
-                       int threads) {
+Workload workload_of(const ModelSpec& spec, const Slice& slice, const TensorTable& tensors, const Capacity& capacity) {
   // The experts' scratch covers the router.
   const bool float_weights = std::ranges::any_of(tensors, [](const auto& entry) {
     return entry.second.shape.size() > 1 && !is_quantized(entry.second.type) &&
@@ -49,22 +48,37 @@ uint64_t working_bytes(const ModelSpec& spec, const Slice& slice, const TensorTa
     workload.width = std::max(workload.width, slice.part(index).heads.size() * layer.head_size);
     workload.channels = std::max(workload.channels, slice.part(index).channels.size());
     workload.head_size = std::max(workload.head_size, layer.head_size);
+    workload.heads = std::max(workload.heads, slice.part(index).heads.size());
     workload.experts = std::max(workload.experts, layer.experts.count);
     workload.used_experts = std::max(workload.used_experts, layer.experts.used);
   }
-  return Shard::buffer_bytes(spec, slice, capacity) + cpu::scratch_bytes(workload, threads);
+  workload.context = capacity.context;
+  workload.read_floats = Shard::most_read_floats(spec, slice, capacity);
+  return workload;
+}
+
+uint64_t working_bytes(const ModelSpec& spec, const Slice& slice, const TensorTable& tensors, const Capacity& capacity,
+                       int threads) {
+  return Shard::buffer_bytes(spec, slice, capacity) +
+         cpu::scratch_bytes(workload_of(spec, slice, tensors, capacity), threads);
+}
+
+std::vector<LayerCache> caches_of(const ModelSpec& spec, const Slice& slice, KvType kv, std::span<const int> pages) {
+  const std::vector<int> windows = cache_windows(spec);
+  std::vector<LayerCache> caches;
+  for (int index = slice.layers.begin; index < slice.layers.end; ++index) {
+    const LayerSpec& layer = spec.layers[index];
+    const size_t group = std::ranges::find(windows, layer.window) - windows.begin();
+    caches.push_back({{kv, kv_heads_of(layer, slice.part(index).heads).size(), layer.head_size}, pages[group]});
+  }
+  return caches;
 }
 
 uint64_t cache_bytes(const ModelSpec& spec, const Slice& slice, KvType kv, std::span<const int> pages,
                      uint64_t granule) {
-  const std::vector<int> windows = cache_windows(spec);
   uint64_t total = 0;
-  for (int index = slice.layers.begin; index < slice.layers.end; ++index) {
-    const LayerSpec& layer = spec.layers[index];
-    const size_t group = std::ranges::find(windows, layer.window) - windows.begin();
-    const uint64_t bytes =
-        pages[group] * page_bytes({kv, kv_heads_of(layer, slice.part(index).heads).size(), layer.head_size});
-    total += (bytes + granule - 1) / granule * granule;
+  for (const LayerCache& cache : caches_of(spec, slice, kv, pages)) {
+    total += (cache.pages * page_bytes(cache.shape) + granule - 1) / granule * granule;
   }
   return total;
 }

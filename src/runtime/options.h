@@ -19,6 +19,7 @@ struct LoadOptions {
   std::string quantize = "auto";
   std::string device = "auto";
   std::string kv = "f16";
+  std::optional<int> gpu_layers;  // the most
   std::optional<int> threads;
   std::optional<int> context;
   std::optional<uint64_t> max_memory;
