@@ -40,3 +40,6 @@ foreach(folder base quant formats text/jinja text text/grammar compute cpu model
   add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(bench)
+if(CARAVAN_TESTS)
+  add_subdirectory(tests/vulkan)
+endif()

@@ -1,5 +1,5 @@
 # Makes the library caravan_NAME from the current folder's sources and, when tests are on, the program NAME_tests
-# from the matching folder under tests/.
+# from the matching folder under tests/. A folder with its own CMakeLists.txt says there how the program is run.
 function(caravan_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "USES;LINKS;TESTS_USE")
   list(TRANSFORM arg_USES PREPEND caravan_)
@@ -19,8 +19,10 @@ function(caravan_library name)
     # Tests compile several times faster unoptimised, and the code they test is still optimised.
     target_compile_options(${name}_tests PRIVATE -O0)
     target_link_libraries(${name}_tests PRIVATE caravan_${name} ${arg_TESTS_USE} GTest::gmock GTest::gtest_main rapidcheck)
-    add_test(NAME ${name} COMMAND ${name}_tests --gtest_brief=1)
-    set_tests_properties(${name} PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
+    if(NOT EXISTS ${PROJECT_SOURCE_DIR}/tests/${folder}/CMakeLists.txt)
+      add_test(NAME ${name} COMMAND ${name}_tests --gtest_brief=1)
+      set_tests_properties(${name} PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
+    endif()
   endif()
 endfunction()
 

@@ -11,11 +11,15 @@ import pytest
 from hub_user import User, folder_files
 from huggingface_hub import constants, snapshot_download
 from mock_hub import MockHub
+from posed_gpu import only_driver
 
 ROOT = Path(__file__).resolve().parents[2]
 
 # A shell's background jobs ignore Ctrl-C, and the programs that the tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# No program that the tests start sees this machine's GPU, unless its test names a driver.
+os.environ.update(only_driver(ROOT / "tests" / "no_such_driver.json"))
 
 
 class Caravan:

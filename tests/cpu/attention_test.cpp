@@ -1,16 +1,7 @@
-#include <numeric>
-
-#include "cpu/device.h"
-#include "support/plain_softmax.h"
+#include "cpu/attention_inputs.h"
 
 namespace caravan::testing {
 namespace {
-
-struct Case {
-  CacheShape cache;
-  AttentionShape shape;
-  int tokens;
-};
 
 constexpr Case kCases[] = {
     {{KvType::f16, 2, 64}, {4, 2, 0, 0, 0.25F}, 300},  {{KvType::f16, 1, 10}, {7, 7, 0, 0, 0.5F}, 530},
@@ -19,120 +10,12 @@ constexpr Case kCases[] = {
     {{KvType::f16, 1, 128}, {4, 4, 0, 0, 0.1F}, 70},   {{KvType::f16, 1, 32}, {2, 2, 0, 90, 1, 3}, 300},
 };
 
-// Of one token.
-struct Weighed {
-  std::vector<float> weights;
-  std::vector<float> summaries;
-};
-
-struct Inputs {
-  Inputs(std::mt19937& random, const Case& of)
-      : test(of),
-        query_width(static_cast<size_t>(of.shape.heads) * of.cache.head_size),
-        kv_width(static_cast<size_t>(of.cache.kv_heads) * of.cache.head_size),
-        queries(random_floats(random, of.tokens * query_width)),
-        keys(random_floats(random, of.tokens * kv_width)),
-        values(random_floats(random, of.tokens * kv_width)),
-        pages(pages_for(of.tokens)) {
-    std::iota(pages.begin(), pages.end(), 0);
-    std::ranges::shuffle(pages, random);
-    for (std::vector<float>* stored : {&keys, &values}) {
-      for (float& value : *stored) value = f16_to_float(float_to_f16(value));
-    }
-  }
-
-  std::vector<float> attend(const cpu::Isa& isa, int threads, int batch, float stale = 0) const {
-    Device device(isa, threads);
-    const auto cache = device.backend->make_cache(test.cache, static_cast<int>(pages.size()));
-    const Buffer& earlier = device.buffer(std::vector<float>(kPageTokens * kv_width, stale));
-    const caravan::Run first_page[] = {{0, kPageTokens, 0, pages}};
-    device.backend->store(*cache, first_page, earlier, earlier);
-    std::vector<float> result;
-    for (int first = 0; first < test.tokens; first += batch) {
-      const int rows = std::min(batch, test.tokens - first);
-      const auto part = [&](const std::vector<float>& all, size_t width) -> Buffer& {
-        return device.buffer(std::span(all).subspan(first * width, rows * width));
-      };
-      const caravan::Run runs[] = {{0, rows, first, pages}};
-      device.backend->store(*cache, runs, part(keys, kv_width), part(values, kv_width));
-      Buffer& out = device.output(rows * query_width);
-      device.backend->attend(*cache, runs, test.shape, part(queries, query_width), out);
-      std::ranges::copy(device.read(out, rows * query_width), std::back_inserter(result));
-    }
-    return result;
-  }
-
-  // For each token from `first` on. Every key is stored by then, so later ones lie in the pages unseen.
-  std::vector<Weighed> weigh(const cpu::Isa& isa, int threads, int first, int batch) const {
-    Device device(isa, threads);
-    const auto cache = device.backend->make_cache(test.cache, static_cast<int>(pages.size()));
-    const caravan::Run all[] = {{0, test.tokens, 0, pages}};
-    device.backend->store(*cache, all, device.buffer(keys), device.buffer(values));
-    const Buffer& all_queries = device.buffer(queries);
-    const size_t heads = test.shape.heads;
-    const size_t most = heads * batch * pages.size() * kPageTokens;
-    Buffer& weights = device.output(most);
-    Buffer& summaries = device.output(heads * batch * 2);
-    std::vector<Weighed> result;
-    for (; first < test.tokens; first += batch) {
-      const int rows = std::min(batch, test.tokens - first);
-      const int cut = rows / 3;
-      const caravan::Run runs[] = {{first, cut, first, pages}, {first + cut, rows - cut, first + cut, pages}};
-      device.backend->weigh(*cache, runs, test.shape, all_queries, weights, summaries);
-      const float* weight = device.backend->read(weights, most).data();
-      const float* summary = device.backend->read(summaries, heads * rows * 2).data();
-      for (int token = first; token < first + rows; ++token, summary += 2 * heads) {
-        const size_t count = heads * test.shape.paged_positions(token);
-        result.push_back({{weight, weight + count}, {summary, summary + 2 * heads}});
-        weight += count;
-      }
-    }
-    return result;
-  }
-
-  size_t kv_offset(int key, int head) const {
-    const size_t kv_head = (head + test.shape.group_offset) / test.shape.group;
-    return key * kv_width + kv_head * test.cache.head_size;
-  }
-
-  PlainSoftmax softmax(int token, int head) const {
-    const size_t size = test.cache.head_size;
-    const float* query = &queries[token * query_width + head * size];
-    std::vector<double> scores;
-    for (int key = test.shape.window == 0 ? 0 : std::max(0, token + 1 - test.shape.window); key <= token; ++key) {
-      const double score = std::inner_product(query, query + size, &keys[kv_offset(key, head)], 0.0) * test.shape.scale;
-      const double cap = test.shape.cap;
-      scores.push_back(cap == 0 ? score : cap * std::tanh(score / cap));
-    }
-    return PlainSoftmax(scores);
-  }
-
-  std::vector<float> reference(int token, int head) const {
-    const std::vector<double> weights = softmax(token, head).weights;
-    std::vector<double> sums(test.cache.head_size);
-    int key = token + 1 - static_cast<int>(weights.size());
-    for (const double weight : weights) {
-      const float* value = &values[kv_offset(key++, head)];
-      for (double& sum : sums) sum += weight * *value++;
-    }
-    return {sums.begin(), sums.end()};
-  }
-
-  Case test;
-  size_t query_width;
-  size_t kv_width;
-  std::vector<float> queries;
-  std::vector<float> keys;
-  std::vector<float> values;
-  std::vector<int32_t> pages;
-};
-
 using Attention = EveryIsa;
 
 TEST_P(Attention, MatchesAPlainSoftmax) {
   for (const Case& test : kCases) {
     const Inputs inputs(random, test);
-    const std::vector<float> actual = inputs.attend(GetParam(), 2, test.tokens);
+    const std::vector<float> actual = inputs.attend({GetParam(), 2}, test.tokens);
     for (int token = test.tokens - 1; token >= 0; token -= 13) {
       const int head = token % test.shape.heads;
       const auto row =
@@ -146,9 +29,9 @@ TEST_P(Attention, MatchesAPlainSoftmax) {
 TEST_P(Attention, GivesTheSameBitsInAnyBatchOnAnyThreads) {
   for (const Case& test : kCases) {
     const Inputs inputs(random, test);
-    const std::vector<float> whole = inputs.attend(GetParam(), 1, test.tokens);
+    const std::vector<float> whole = inputs.attend({GetParam(), 1}, test.tokens);
     for (const auto& [threads, batch] : {std::pair{1, 1}, {2, 1}, {3, 7}, {2, 100}}) {
-      ASSERT_TRUE(same_bits(inputs.attend(GetParam(), threads, batch), whole))
+      ASSERT_TRUE(same_bits(inputs.attend({GetParam(), threads}, batch), whole))
           << "case " << &test - kCases << ", batch " << batch;
     }
   }
@@ -157,26 +40,10 @@ TEST_P(Attention, GivesTheSameBitsInAnyBatchOnAnyThreads) {
 TEST_P(Attention, IgnoresWhatAnEarlierSequenceLeftInAPage) {
   for (const KvType type : {KvType::f16, KvType::q8_0}) {
     const Inputs inputs(random, {{type, 1, 32}, {2, 2, 0, 0, 0.2F}, 9});
-    const std::vector<float> fresh = inputs.attend(GetParam(), 1, 9);
+    const std::vector<float> fresh = inputs.attend({GetParam(), 1}, 9);
     for (const float stale : {NAN, INFINITY, -1e30F}) {
-      EXPECT_TRUE(same_bits(inputs.attend(GetParam(), 1, 9, stale), fresh)) << stale;
+      EXPECT_TRUE(same_bits(inputs.attend({GetParam(), 1}, 9, stale), fresh)) << stale;
     }
-  }
-}
-
-void expect_plain_weights(const Inputs& inputs, int token, const Weighed& actual, float tolerance) {
-  const size_t positions = actual.weights.size() / inputs.test.shape.heads;
-  for (size_t head = 0; head < static_cast<size_t>(inputs.test.shape.heads); ++head) {
-    SCOPED_TRACE(::testing::Message() << "token " << token << ", head " << head);
-    const PlainSoftmax expected = inputs.softmax(token, static_cast<int>(head));
-    const size_t unseen = (token + 1 - expected.weights.size()) % kPageTokens;
-    const auto weights = std::span(actual.weights).subspan(head * positions, positions);
-    const std::vector<float> seen(expected.weights.begin(), expected.weights.end());
-    EXPECT_LT(largest_difference(weights.subspan(unseen, seen.size()), seen), tolerance);
-    EXPECT_EQ(std::ranges::count(weights.first(unseen), 0), unseen);
-    EXPECT_EQ(std::ranges::count(weights.subspan(unseen + seen.size()), 0), positions - unseen - seen.size());
-    EXPECT_NEAR(actual.summaries[2 * head], expected.entropy, 3 * tolerance);
-    EXPECT_NEAR(actual.summaries[2 * head + 1], expected.strength, 3 * tolerance);
   }
 }
 
@@ -184,7 +51,7 @@ TEST_P(Attention, WeighsKeysAsAPlainSoftmaxDoes) {
   for (const Case& test : kCases) {
     SCOPED_TRACE(&test - kCases);
     const Inputs inputs(random, test);
-    const std::vector<Weighed> actual = inputs.weigh(GetParam(), 2, 0, 16);
+    const std::vector<Weighed> actual = inputs.weigh({GetParam(), 2}, 0, 16);
     for (const int token : {0, 63, 64, test.tokens / 2, test.tokens - 1}) {
       expect_plain_weights(inputs, token, actual[token], test.cache.type == KvType::f16 ? 1e-5F : 0.02F);
     }
@@ -195,9 +62,9 @@ TEST_P(Attention, WeighsWithTheSameBitsInAnyBatchOnAnyThreads) {
   for (const Case& test : kCases) {
     const Inputs inputs(random, test);
     constexpr int kLast = 50;
-    const std::vector<Weighed> whole = inputs.weigh(GetParam(), 1, test.tokens - kLast, kLast);
+    const std::vector<Weighed> whole = inputs.weigh({GetParam(), 1}, test.tokens - kLast, kLast);
     for (const auto& [threads, batch] : {std::pair{2, 1}, {3, 16}}) {
-      const std::vector<Weighed> parts = inputs.weigh(GetParam(), threads, test.tokens - kLast, batch);
+      const std::vector<Weighed> parts = inputs.weigh({GetParam(), threads}, test.tokens - kLast, batch);
       for (int token = 0; token < kLast; ++token) {
         ASSERT_TRUE(same_bits(parts[token].weights, whole[token].weights) &&
                     same_bits(parts[token].summaries, whole[token].summaries))
@@ -209,12 +76,12 @@ TEST_P(Attention, WeighsWithTheSameBitsInAnyBatchOnAnyThreads) {
 
 TEST_P(Attention, WeighsALongContextWithoutLosingDigits) {
   const Inputs inputs(random, {{KvType::f16, 1, 4}, {1, 1, 0, 0, 0.5F}, 131072});
-  expect_plain_weights(inputs, 131071, inputs.weigh(GetParam(), 2, 131071, 1).at(0), 1e-6F);
+  expect_plain_weights(inputs, 131071, inputs.weigh({GetParam(), 2}, 131071, 1).at(0), 1e-6F);
 }
 
 TEST_P(Attention, WeighsScoresThatAreFarApart) {
   const Inputs inputs(random, {{KvType::f16, 1, 32}, {2, 2, 0, 0, 20}, 100});
-  expect_plain_weights(inputs, 99, inputs.weigh(GetParam(), 1, 99, 1).at(0), 1e-4F);
+  expect_plain_weights(inputs, 99, inputs.weigh({GetParam(), 1}, 99, 1).at(0), 1e-4F);
 }
 
 INSTANTIATE_TEST_SUITE_P(Kernels, Attention, ::testing::ValuesIn(cpu::usable_isas()), EveryIsa::name);

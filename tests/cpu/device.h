@@ -13,6 +13,7 @@ struct Device {
   static constexpr size_t kWeightBytes = 100'000;
 
   Device(const cpu::Isa& isa, int threads) : backend(cpu::make_backend(isa, threads, kWeightBytes)) {}
+  explicit Device(std::shared_ptr<Backend> shared) : backend(std::move(shared)) {}
 
   Buffer& buffer(std::span<const float> values) {
     buffers.push_back(backend->make_buffer(values.size()));
@@ -26,7 +27,7 @@ struct Device {
     return {values.begin(), values.end()};
   }
 
-  std::unique_ptr<Backend> backend;
+  std::shared_ptr<Backend> backend;
   std::vector<std::unique_ptr<Buffer>> buffers;
 };
 

@@ -1,0 +1,37 @@
+# The layer with which tests make lavapipe pose as a GPU. It stays loaded, so that its counts last from one instance to
+# the next.
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  set(layer_folder ${PROJECT_BINARY_DIR}/tests/layer)
+  add_library(vulkan_test_layer MODULE layer/layer.cpp)
+  set_target_properties(vulkan_test_layer PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${layer_folder})
+  target_compile_options(vulkan_test_layer PRIVATE -O0)
+  target_link_options(vulkan_test_layer PRIVATE LINKER:-z,nodelete)
+  configure_file(layer/layer.json ${layer_folder}/layer.json COPYONLY)
+endif()
+
+if(NOT TARGET vulkan_tests)
+  return()
+endif()
+
+# Runs vulkan_tests under the validation layer. Any message from it fails the test.
+function(caravan_validated name filter)
+  add_test(NAME ${name} COMMAND vulkan_tests --gtest_brief=1 --gtest_filter=${filter})
+  set(variables VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation
+                VK_LAYER_ENABLES=VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT ${ARGN})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${variables}" LABELS gpu
+                                          FAIL_REGULAR_EXPRESSION "Validation (Error|Warning|Performance)")
+endfunction()
+
+set(lavapipe /usr/share/vulkan/icd.d/lvp_icd.${CMAKE_SYSTEM_PROCESSOR}.json)
+if(NOT EXISTS ${lavapipe})
+  caravan_validated(vulkan *)
+  return()
+endif()
+
+foreach(size 4 8 16)
+  math(EXPR bits "32 * ${size}")
+  # Mesa's cache of compiled shaders is not to be shared between widths.
+  set(subgroups_of_${size} VK_ICD_FILENAMES=${lavapipe} VK_DRIVER_FILES=${lavapipe} LP_NATIVE_VECTOR_WIDTH=${bits}
+                           MESA_SHADER_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/shaders_${size})
+  caravan_validated(vulkan_subgroups_of_${size} * ${subgroups_of_${size}})
+endforeach()
