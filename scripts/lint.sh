@@ -10,7 +10,8 @@ failed=()
 clang_tidy=$(command -v clang-tidy-22 || echo clang-tidy)
 
 run_clang_format() {
-  find src tests bench* \( -name '*.cpp' -o -name '*.h' \) -print0 | xargs -0 clang-format --dry-run --Werror
+  find src tests bench* \( -name '*.cpp' -o -name '*.h' -o -name '*.comp' -o -name '*.glsl' \) -print0 |
+    xargs -0 clang-format --dry-run --Werror
 }
 
 run_ruff() { "$python" -m ruff check . && "$python" -m ruff format --check .; }

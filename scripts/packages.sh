@@ -8,6 +8,7 @@ build cmake                cmake
 build ninja-build          ninja
 build pkg-config           pkgconf
 build ca-certificates      -
+build glslc                shaderc
 build libboost1.81-dev     boost
 build libcli11-dev         cli11
 build libcurl4-openssl-dev -
@@ -17,6 +18,9 @@ build libhwloc-dev         hwloc
 build libpcre2-dev         pcre2
 build libssl-dev           openssl@3
 build libutf8proc-dev      utf8proc
+build libvulkan-dev        vulkan-headers
+build -                    vulkan-loader
+build -                    molten-vk
 build libzmq3-dev          zeromq
 build nlohmann-json3-dev   nlohmann-json
 test  libgtest-dev         googletest
@@ -28,6 +32,8 @@ test  python3-venv         python3
 test  libopenmpi-dev       open-mpi
 test  openmpi-bin          -
 test  chromium             -
+test  mesa-vulkan-drivers  -
+test  vulkan-validationlayers vulkan-validationlayers
 test  iproute2             -
 test  nftables             -
 test  tcpdump              -
