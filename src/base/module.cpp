@@ -33,4 +33,21 @@ const void* load_module(const char* file_name, const char* symbol) {
   return found;
 }
 
+void* load_system_library(const char* name, int version, const char* symbol) {
+#ifdef __APPLE__
+  const std::string file = fmt::format("lib{}.{}.dylib", name, version);
+  // The system does not look in Homebrew's folders.
+  const std::string paths[] = {file, "/opt/homebrew/lib/" + file, "/usr/local/lib/" + file};
+#else
+  const std::string paths[] = {fmt::format("lib{}.so.{}", name, version)};
+#endif
+  std::string first_error;
+  for (const std::string& path : paths) {
+    void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (void* found = library == nullptr ? nullptr : ::dlsym(library, symbol)) return found;
+    if (const char* error = ::dlerror(); error != nullptr && first_error.empty()) first_error = error;
+  }
+  throw Error(first_error);
+}
+
 }  // namespace caravan

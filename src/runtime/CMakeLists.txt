@@ -1,1 +1,1 @@
-caravan_library(runtime USES chat engine cluster text cpu hub)
+caravan_library(runtime USES chat engine cluster text cpu vulkan hub)

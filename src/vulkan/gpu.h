@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
+
 namespace caravan::vulkan {
 
 enum class GpuKind { discrete, integrated, software, other };
@@ -29,6 +31,12 @@ struct Gpu {
   uint64_t free_bytes = 0;  // the driver's estimate, or all of it if the driver gives none
   int subgroup_size = 0;
   GpuLimits limits;
+};
+
+// It may pass, and says nothing against the driver.
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
 };
 
 // Never empty. Throws an Error whose message is a clause: "no Vulkan library is installed (...)".
