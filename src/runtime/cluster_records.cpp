@@ -2,17 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
-#include <sstream>
 
 #include "base/home.h"
 #include "base/log.h"
-#include "base/output_file.h"
 #include "cluster/discovery.h"
+#include "runtime/records.h"
 
 namespace caravan {
 namespace {
 
-constexpr uint64_t kLongestRecord = uint64_t{64} << 20;
 constexpr size_t kMostRemembered = 32;
 // Speeds this near the fastest count as equal to it.
 constexpr double kNearlyEqual = 0.85;
@@ -20,32 +18,10 @@ constexpr double kNearlyEqual = 0.85;
 constexpr double kMostLoss = 1.25;
 constexpr double kNegligibleSeconds = 1e-3;
 
-// A record is a line for each value.
 Path record_path(const std::string& name) { return caravan_home() / "cluster" / "v1" / name; }
 
-std::string name_for(std::string_view kind, const Bytes& identity) {
-  return fmt::format("{}-{}", kind, to_hex(sha256(identity)).substr(0, 16));
-}
-
-std::vector<std::string> read_record(const std::string& name) {
-  std::vector<std::string> lines;
-  try {
-    std::istringstream text(size_of(record_path(name)) ? read_file(record_path(name), kLongestRecord) : "");
-    for (std::string line; std::getline(text, line);) lines.push_back(line);
-  } catch (const Error& error) {
-    log_detail("{}", error.what());
-  }
-  return lines;
-}
-
-void write_record(const std::string& name, std::span<const std::string> lines) {
-  std::string text;
-  for (const std::string& line : lines) text += line + "\n";
-  try {
-    replace_file(record_path(name), text);
-  } catch (const Error& error) {
-    log_detail("{}", error.what());
-  }
+Path path_for(std::string_view kind, const Bytes& identity) {
+  return record_path(fmt::format("{}-{}", kind, to_hex(sha256(identity)).substr(0, 16)));
 }
 
 bool are_near_enough(std::span<const Node> nodes, std::span<const double> weights, double model_bytes) {
@@ -64,7 +40,7 @@ bool are_near_enough(std::span<const Node> nodes, std::span<const double> weight
 
 std::vector<Address> remembered_workers() {
   std::vector<Address> addresses;
-  for (const std::string& line : read_record("workers")) {
+  for (const std::string& line : read_record(record_path("workers"))) {
     try {
       addresses.push_back(Address::parse(line, kClusterPort));
     } catch (const Error& error) {
@@ -75,12 +51,12 @@ std::vector<Address> remembered_workers() {
 }
 
 void remember_workers(std::span<const std::string> addresses) {
-  const std::vector<std::string> before = read_record("workers");
+  const std::vector<std::string> before = read_record(record_path("workers"));
   std::vector<std::string> after(addresses.begin(), addresses.end());
   for (const std::string& old : before) {
     if (after.size() < kMostRemembered && std::ranges::count(after, old) == 0) after.push_back(old);
   }
-  if (after != before) write_record("workers", after);
+  if (after != before) write_record(record_path("workers"), after);
 }
 
 void set_steady_weights(std::span<Node> nodes, const Sample& sample) {
@@ -91,9 +67,9 @@ void set_steady_weights(std::span<Node> nodes, const Sample& sample) {
     identity(node.facts.name, node.facts.device);
     fastest = std::max(fastest, node.facts.bytes_per_second);
   }
-  const std::string name = name_for("weights", identity.bytes);
+  const Path path = path_for("weights", identity.bytes);
   std::vector<double> weights;
-  for (const std::string& line : read_record(name)) weights.push_back(std::strtod(line.c_str(), nullptr));
+  for (const std::string& line : read_record(path)) weights.push_back(std::strtod(line.c_str(), nullptr));
   const bool are_sound = weights.size() == nodes.size() && std::ranges::all_of(weights, [](double weight) {
                            return weight > 0 && std::isfinite(weight);
                          });
@@ -105,7 +81,7 @@ void set_steady_weights(std::span<Node> nodes, const Sample& sample) {
       weights.push_back(speed >= kNearlyEqual * fastest ? fastest : speed);
       lines.push_back(fmt::format("{}", weights.back()));
     }
-    write_record(name, lines);
+    write_record(path, lines);
   }
   for (size_t index = 0; index < nodes.size(); ++index) nodes[index].weight = weights[index];
 }
@@ -113,10 +89,10 @@ void set_steady_weights(std::span<Node> nodes, const Sample& sample) {
 HashMemory remembered_hashes(const std::string& source, bool is_trusted) {
   return [=](const Assignment& assignment, const std::function<Hashes()>& compute) {
     // A rank's new slice replaces its old one. The first line says which it is.
-    const std::string name = name_for("hashes", packed(source, assignment.rank));
+    const Path path = path_for("hashes", packed(source, assignment.rank));
     const std::string slice =
         to_hex(sha256(packed(kProtocolVersion, source, assignment.spec, assignment.slice, assignment.types)));
-    std::vector<std::string> lines = read_record(name);
+    std::vector<std::string> lines = read_record(path);
     Hashes hashes;
     if (is_trusted && !lines.empty() && lines[0] == slice) {
       std::ranges::transform(lines.begin() + 1, lines.end(), std::back_inserter(hashes), digest_from_hex);
@@ -125,7 +101,7 @@ HashMemory remembered_hashes(const std::string& source, bool is_trusted) {
     hashes = compute();
     lines = {slice};
     for (const Digest& hash : hashes) lines.push_back(to_hex(hash));
-    write_record(name, lines);
+    write_record(path, lines);
     return hashes;
   };
 }

@@ -10,14 +10,13 @@
 #include "model/tensors.h"
 #include "runtime/devices.h"
 #include "runtime/footprint.h"
+#include "runtime/timing.h"
 
 namespace caravan {
 namespace {
 
 constexpr uint64_t kLeastSampleBytes = uint64_t{256} << 20;
 constexpr uint64_t kMostSampleBytes = uint64_t{1} << 30;
-constexpr double kSecondsPerMeasure = 0.25;
-constexpr size_t kMostPasses = 500;
 constexpr int kPrefillTokens = 128;
 // Of a matrix, for each thread: the least that keeps it busy, and the most that is worth a prefill's time.
 constexpr int kLeastRows = 32;
@@ -31,18 +30,6 @@ constexpr std::byte kFiller{0x3C};
 uint64_t sample_bytes(uint64_t real_bytes, uint64_t budget_bytes) {
   return std::min(
       {std::clamp(4 * last_level_cache_bytes(), kLeastSampleBytes, kMostSampleBytes), real_bytes, budget_bytes / 2});
-}
-
-// The lower quartile of as many calls as there is time for: early ones are slowed by new threads and fresh pages.
-double seconds_of(const std::function<void()>& work, double patience = kSecondsPerMeasure) {
-  std::vector<double> times;
-  for (const Stopwatch all; times.empty() || (times.size() < kMostPasses && all.seconds() < patience);) {
-    const Stopwatch one;
-    work();
-    times.push_back(one.seconds());
-  }
-  std::ranges::sort(times);
-  return times[times.size() / 4];
 }
 
 std::unique_ptr<Buffer> made_up_values(Backend& backend, size_t count) {
