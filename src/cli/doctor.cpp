@@ -9,6 +9,7 @@
 #include "hub/settings.h"
 #include "runtime/cluster_plan.h"
 #include "runtime/cluster_records.h"
+#include "runtime/local_device.h"
 #include "runtime/plan_text.h"
 #include "runtime/planned_weights.h"
 #include "runtime/prediction.h"
@@ -70,13 +71,31 @@ void report_folder(Report& report, std::string_view label, const Path& folder) {
   report.row(label, "{}{}", folder.string(), space ? fmt::format(", {} free", format_size(*space)) : "");
 }
 
+void report_devices(Report& report, const std::string& device, const std::string& reason, const DeviceChoice& choice) {
+  report.row("device", "{}", device_line(device, reason));
+  report.json.text("device", device);
+  report.json.text("device_reason", reason);
+  report.json.start_list("gpus");
+  for (const auto& [gpu, verdict] : choice.seen) {
+    report.row(fmt::format("vulkan:{}", gpu.index), "{}; {}; {} of {} free, {}", gpu.name, gpu.driver,
+               format_size(gpu.free_bytes), format_size(gpu.memory_bytes),
+               gpu.shares_memory ? "shared with the CPU" : "its own");
+    report.row("", "{}", verdict);
+    JsonResult entry;
+    entry.count("index", gpu.index);
+    entry.text("name", gpu.name);
+    entry.text("driver", gpu.driver);
+    entry.count("memory_bytes", gpu.memory_bytes);
+    entry.flag("shares_memory", gpu.shares_memory);
+    entry.text("verdict", verdict);
+    report.json.append("gpus", entry);
+  }
+}
+
 void report_machine(Report& report, const Machine& machine, const cpu::Isa& isa, int threads,
-                    const LoadOptions& options, bool from_disk) {
-  const std::string device = device_text(machine, isa.name, threads, from_disk);
-  report.row("device", "{}; {}", device, kWhyTheCpu);
+                    const LoadOptions& options) {
   report.row("kernels", "{}: {}", isa.name, why_isa(isa));
   report.row("threads", "{}: {}", threads, why_threads(machine, options));
-  report.json.text("device", device);
   report.json.text("isa", isa.name);
   report.json.count("threads", threads);
   report_memory(report, machine, options);
@@ -88,7 +107,16 @@ void report_machine(Report& report, const Machine& machine, const cpu::Isa& isa,
 }
 
 void report_bandwidth(Report& report, double bytes_per_second) {
-  report.row("bandwidth", "{:.1f} GB/s of weights, measured just now", bytes_per_second / 1e9);
+  report.row("bandwidth", "{:.1f} GB/s of weights on the CPU, measured just now", bytes_per_second / 1e9);
+}
+
+void report_gpu_part(Report& report, const ModelSpec& spec, const GpuPart& gpu) {
+  const GpuFootprint& bytes = gpu.bytes;
+  report.row("on the GPU", "{} of {} layers: weights {}, KV cache {}, working {}", gpu.layers, spec.layers.size(),
+             format_size(bytes.weights), format_size(bytes.cache), format_size(bytes.working));
+  report.row("", "{} of the {} that it can spare, all taken at load", format_size(bytes.on_device()),
+             format_size(gpu.budget_bytes));
+  if (!gpu.fits()) report.row("", "{}", why_no_layer_fits(gpu));
 }
 
 void report_plan(Report& report, const ModelFacts& model, const Plan& plan, const LoadOptions& options) {
@@ -99,10 +127,15 @@ void report_plan(Report& report, const ModelFacts& model, const Plan& plan, cons
                format_size(stored_bytes(plan.tensors)));
   }
   report.row("context", "{}, in batches of {}", context_text(model.spec, plan, options), plan.capacity.batch_rows);
-  report.row("weights", "{}", format_size(bytes.weights));
+  if (plan.gpu) report_gpu_part(report, model.spec, *plan.gpu);
+  report.row("weights", "{}{}", format_size(bytes.weights), plan.gpu ? " on the CPU" : "");
   report.row("KV cache", "{} when full; taken as it is used", format_size(bytes.cache));
   report.row("working", "{}", format_size(bytes.working));
   report.row("program", "{}, with the tokenizer", format_size(bytes.program));
+  if (plan.gpu) {
+    report.row("for the GPU", "{}: its driver and staging buffers{}", format_size(bytes.gpu),
+               plan.gpu->device.shares_memory ? ", and all that it holds" : "");
+  }
   report.row("planned", "{} of {}: {}", format_size(bytes.total()), format_size(plan.budget_bytes),
              plan.fits() ? "it fits" : "it does not fit");
   report.json.flag("fits", plan.fits());
@@ -114,12 +147,15 @@ void report_plan(Report& report, const ModelFacts& model, const Plan& plan, cons
   report.json.count("working_bytes", bytes.working);
   report.json.count("program_bytes", bytes.program);
   report.json.count("on_disk_bytes", bytes_on_disk(plan));
+  report.json.count("gpu_layers", plan.gpu ? plan.gpu->layers : 0);
+  report.json.count("gpu_bytes", plan.gpu ? plan.gpu->bytes.on_device() : 0);
 }
 
 void report_speed(Report& report, const ModelSpec& spec, const Plan& plan, const cpu::Isa& isa) {
   if (!plan.on_disk.empty()) {
     return report.row("speed", "slow, and set by the disk: {}", from_disk_text(spec, plan));
   }
+  if (plan.gpu) return report.row("speed", "not predicted on a GPU; `caravan bench` measures it");
   const Prediction speed = predict(spec, plan, isa);
   report_bandwidth(report, speed.bytes_per_second);
   report.row("prefill", "about {:.1f} tokens/s for a prompt of {}", speed.prefill, kPredictedPromptTokens);
@@ -171,14 +207,18 @@ void report_cluster(Report& report, const ModelFacts& model, const Wishes& wishe
 }
 
 void examine_model(Report& report, const std::string& name, const Machine& machine, const cpu::Isa& isa,
-                   const Wishes& wishes) {
+                   Wishes wishes) {
   const ModelFiles files(name, true);
+  const DeviceChoice choice = choose_local_device(wishes, machine, isa);
+  wishes.gpu = choice.gpu;
   auto [spec, stored] = files.outline();
   ModelFacts model{std::move(spec), std::move(stored), files.is_gguf()};
   model.kept = copies_of(files, model);
   const Plan plan = make_plan(model, machine, wishes);
 
-  report_machine(report, machine, isa, plan.threads, wishes.options, !plan.on_disk.empty());
+  report_devices(report, device_text(machine, isa, model.spec, plan),
+                 device_reason(choice, model.spec, plan, wishes.options), choice);
+  report_machine(report, machine, isa, plan.threads, wishes.options);
   report.table += '\n';
   if (wishes.options.uses_cluster()) return report_cluster(report, model, wishes);
   report_plan(report, model, plan, wishes.options);
@@ -198,7 +238,9 @@ void doctor_command(const CommonArguments& common) {
   Report report;
   if (common.model.empty()) {
     const int threads = common.load.threads.value_or(machine.usable_cores);
-    report_machine(report, machine, isa, threads, common.load, false);
+    const DeviceChoice choice = choose_local_device(wishes, machine, isa);
+    report_devices(report, device_text(machine, isa, threads, choice), choice.reason, choice);
+    report_machine(report, machine, isa, threads, common.load);
     if (!common.json) report_bandwidth(report, measure_bandwidth(isa, threads, memory_budget(machine, common.load)));
   } else {
     examine_model(report, common.model, machine, isa, wishes);

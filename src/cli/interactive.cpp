@@ -66,7 +66,7 @@ void chat(LoadedModel& model, const RunArguments& arguments) {
         answer(model, std::move(request), options);
       }
     } catch (const Error& error) {
-      if (std::ferror(stdout) != 0) throw;
+      if (std::ferror(stdout) != 0 || model.is_broken()) throw;
       report_error(error.what());
     }
     write_aside("\n");

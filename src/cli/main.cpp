@@ -18,6 +18,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cluster/mpi_job.h"
+#include "runtime/device_choice.h"
 
 namespace caravan {
 namespace {
@@ -77,11 +78,8 @@ Reader choice(std::string& target, const std::vector<std::string>& choices) {
 // A real kind of device that cannot be used is not wrong usage: loading says what is missing.
 Reader device(std::string& target) {
   return [&target](const std::string& value) {
-    if (value.starts_with("vulkan")) {
-      target = value;
-    } else {
-      choice(target, {"auto", "cpu"})(value);
-    }
+    target = to_lower(value);
+    DeviceWish::parse(target);
   };
 }
 
@@ -134,6 +132,10 @@ void add_threads(CLI::App& command, LoadOptions& load) {
   add(command, "--threads", "N", integer(load.threads, 1, 1024), "Default: the usable physical cores");
 }
 
+void add_device(CLI::App& command, LoadOptions& load) {
+  add(command, "--device", "DEVICE", device(load.device), "auto (default), cpu, vulkan or vulkan:N");
+}
+
 void add_max_memory(CLI::App& command, LoadOptions& load) {
   const Reader memory = [&load](const std::string& value) { load.max_memory = parse_size(value); };
   add(command, "--max-memory", "SIZE", memory, "Such as 6G or 512MiB; default: the free memory, less headroom");
@@ -156,7 +158,9 @@ void add_load_options(CLI::App& command, LoadOptions& load) {
   add(command, "--quantize", "TYPE",
       choice(load.quantize, {"auto", "none", "q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0"}),
       "For 16- and 32-bit weights: auto (default), none, q8_0, q6_k, q5_k_m, q4_k_m or q4_0");
-  add(command, "--device", "DEVICE", device(load.device), "auto (default) or cpu");
+  add_device(command, load);
+  add(command, "--gpu-layers", "N", integer(load.gpu_layers, 0, INT32_MAX),
+      "Most layers on the GPU; default: as many as fit");
   add_threads(command, load);
   add(command, "--context", "N", integer(load.context, 2, kMostTokens), "Most tokens in a sequence");
   add_max_memory(command, load);
@@ -351,6 +355,7 @@ CLI::App& add_worker(CLI::App& app, CommonArguments& common, WorkerOptions& work
   add(command, "--host", "HOST", name(worker.host), "The address to listen on; default: every interface");
   add(command, "--port", "N", integer(worker.port, 0, 65535),
       fmt::format("Default {}; 0 picks a free one", worker.port));
+  add_device(command, common.load);
   add_threads(command, common.load);
   add_max_memory(command, common.load);
   const Reader disk = [&worker](const std::string& value) { worker.max_disk = value == "0" ? 0 : parse_size(value); };
@@ -400,7 +405,8 @@ void dispatch(int argc, char** argv) {
   CLI::App app("Caravan runs open language models on the computers you already own.", "caravan");
   app.get_formatter()->label("SUBCOMMAND", "COMMAND");
   app.group("Commands")->require_subcommand(0, 1);
-  app.set_version_flag("--version", "caravan " CARAVAN_VERSION "\nback ends: cpu", "Print the version and back ends");
+  app.set_version_flag("--version", "caravan " CARAVAN_VERSION "\nback ends: cpu, vulkan",
+                       "Print the version and back ends");
   add_output_flags(app, common);
   const auto loading = [&](const std::function<void()>& carry_out) {
     return [&, carry_out] {

@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 #include "cli/json_result.h"
 #include "cli/output.h"
+#include "runtime/local_device.h"
 #include "runtime/locate.h"
 #include "runtime/model_files.h"
 #include "runtime/refusal.h"
@@ -13,8 +14,12 @@ namespace {
 bool check_fit(const ModelFiles& files, const LoadOptions& options) {
   const auto [spec, stored] = files.outline();
   try {
-    plan_or_refuse({spec, stored, files.is_gguf()}, probe_machine(), Wishes(options),
-                   files.missing_bytes() > 0 ? files.name() : "");
+    const ModelFacts model{spec, stored, files.is_gguf()};
+    const Machine machine = probe_machine();
+    Wishes wishes(options);
+    if (make_plan(model, machine, wishes).fits()) return true;
+    wishes.gpu = choose_local_device(wishes, machine, cpu::choose_isa()).gpu;
+    plan_or_refuse(model, machine, wishes, files.missing_bytes() > 0 ? files.name() : "");
     return true;
   } catch (const Error& error) {
     log_info("Warning: {}", error.what());

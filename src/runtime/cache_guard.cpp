@@ -12,7 +12,9 @@ constexpr uint64_t kSpareBytes = uint64_t{32} << 20;
 }  // namespace
 
 GrowthCheck guard_cache(const ModelSpec& spec, const Plan& plan, std::function<uint64_t()> free_bytes) {
-  return [spec, all = Slice::whole(spec), kv = plan.kv, whole = plan.bytes.cache, free_bytes = std::move(free_bytes)](
+  const std::optional<Slice> slice = cpu_slice(spec, plan);
+  if (!slice) return {};
+  return [spec, all = *slice, kv = plan.kv, whole = plan.bytes.cache, free_bytes = std::move(free_bytes)](
              std::span<const int> written, std::span<const int> wanted) {
     // With huge pages, one token's keys take a whole one in every layer. Without, each page takes its own bytes.
     const uint64_t before = cache_bytes(spec, all, kv, written, kHugePage);

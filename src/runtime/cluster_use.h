@@ -17,6 +17,14 @@ struct DeviceUse {
   double latency_seconds = 0;
 };
 
+// What a model, with any draft model, holds on this machine's GPU.
+struct GpuUse {
+  int layers = 0;
+  uint64_t bytes = 0;
+  bool is_whole = false;
+  bool shares_memory = false;
+};
+
 // The plan that a cluster now follows.
 struct ClusterUse {
   std::string split;

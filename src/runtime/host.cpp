@@ -6,7 +6,7 @@
 #include "cpu/isa.h"
 #include "runtime/host_state.h"
 #include "runtime/keeper.h"
-#include "runtime/plan_text.h"
+#include "runtime/local_device.h"
 #include "runtime/runner.h"
 
 namespace caravan {
@@ -15,10 +15,10 @@ namespace {
 constexpr int kWaitingForEachRunning = 4;
 constexpr std::chrono::milliseconds kBetweenChecks{50};
 
-DeviceUse this_machine(const LoadOptions& options) {
+DeviceUse this_machine(const LoadOptions& options, const DeviceChoice& devices) {
   const Machine machine = probe_machine();
   return {.name = host_name(),
-          .device = device_text(machine, cpu::choose_isa().name, options.threads.value_or(machine.usable_cores), false),
+          .device = device_text(machine, cpu::choose_isa(), options.threads.value_or(machine.usable_cores), devices),
           .budget_bytes = memory_budget(machine, options)};
 }
 
@@ -71,7 +71,7 @@ void place_order(HostState& host, const std::shared_ptr<Order>& order, std::stri
   try {
     wait_until(host, lock, waiting, [&] {
       order->model = resident_called(host, offered.name);
-      return !order->model || !order->model->is_leaving;
+      return !order->model || !(order->model->is_leaving || order->model->is_broken);
     });
   } catch (...) {
     --host.held_back;
@@ -87,7 +87,10 @@ void place_order(HostState& host, const std::shared_ptr<Order>& order, std::stri
 }  // namespace
 
 HostState::HostState(HostOptions given)
-    : options(std::move(given)), offer(options.model), machine(this_machine(options.load)) {}
+    : options(std::move(given)),
+      offer(options.model),
+      devices(choose_local_device(Wishes(options.load), probe_machine(), cpu::choose_isa())),
+      machine(this_machine(options.load, devices)) {}
 
 void HostState::release(const std::shared_ptr<Order>& order) {
   Resident& model = *order->model;
@@ -143,9 +146,7 @@ bool Ticket::is_done() const {
   return order_->is_over() && order_->events.empty() && order_->failure.empty();
 }
 
-Host::Host(HostOptions options) {
-  static_cast<void>(Wishes(options.load));  // with no model, nothing else would check them at the start
-  state_ = std::make_unique<HostState>(std::move(options));
+Host::Host(HostOptions options) : state_(std::make_unique<HostState>(std::move(options))) {
   HostState& host = *state_;
   if (host.offer.first()) load_first_model(host);
   host.keeper_thread = std::thread(keep_models, std::ref(host));

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "base/stopwatch.h"
+#include "runtime/device_choice.h"
 #include "runtime/host.h"
 
 namespace caravan {
@@ -21,10 +22,12 @@ struct Resident {
 
   OfferedModel offered;
   Stage stage = Stage::queued;
-  bool is_leaving = false;   // new orders wait until it has gone, or may stay after all
-  int first_context = 0;     // a cluster's shrinks while a worker is away
-  std::string failure;       // why it did not load
-  uint64_t bytes = 0;        // of the budget
+  bool is_leaving = false;  // new orders wait until it has gone, or may stay after all
+  bool is_broken = false;   // its GPU failed: it goes with its last order, and new ones wait to load it again
+  int first_context = 0;    // a cluster's shrinks while a worker is away
+  std::string failure;      // why it did not load
+  uint64_t bytes = 0;       // of the budget
+  uint64_t gpu_bytes = 0;
   double keep_seconds = -1;  // when idle; for good if negative
   Stopwatch idle;
   std::list<std::shared_ptr<Order>> orders;  // oldest first
@@ -63,6 +66,7 @@ struct HostState {
 
   const HostOptions options;
   const Offer offer;
+  const DeviceChoice devices;  // as they were before any model was loaded
   const DeviceUse machine;
 
   std::mutex mutex;

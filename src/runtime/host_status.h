@@ -31,7 +31,9 @@ struct ModelStatus {
   bool is_loading = false;  // the rest is then empty
   std::string type;         // "q8_0"
   int context = 0;
-  uint64_t planned_bytes = 0;                    // on this machine
+  uint64_t planned_bytes = 0;  // on this machine
+  GpuUse gpu;
+  std::string device_reason;
   std::optional<double> seconds_until_unloaded;  // if it stays idle; empty if it is kept
   int running = 0;                               // sequences
   PageCounts pages;

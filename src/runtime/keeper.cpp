@@ -30,23 +30,31 @@ void unload(HostState& host, Lock& lock, std::shared_ptr<Resident> model, std::s
 }
 
 // Idle models go first, and of those the one that has been idle for longest.
-std::shared_ptr<Resident> least_needed(const HostState& host) {
+std::shared_ptr<Resident> least_needed(const HostState& host, bool on_gpu_alone = false) {
   const auto rank = [](const Resident& model) {
     return std::tuple(model.orders.empty(), model.is_leaving, model.idle.seconds());
   };
   std::shared_ptr<Resident> least;
   for (const auto& model : host.residents) {
+    if (on_gpu_alone && model->gpu_bytes == 0) continue;
     if (model->stage == Stage::ready && (!least || rank(*model) > rank(*least))) least = model;
   }
   return least;
 }
 
-// A busy model takes no new orders meanwhile, so nobody waits for good. Returns the bytes that are left over.
-uint64_t make_room(HostState& host, const Resident& newcomer, uint64_t bytes) {
+uint64_t claimed_gpu_bytes(const HostState& host) {
+  uint64_t bytes = 0;
+  for (const auto& model : host.residents) bytes += model->gpu_bytes;
+  return bytes;
+}
+
+// A busy model takes no new orders meanwhile, so nobody waits for good. Returns what is left over.
+Claim make_room(HostState& host, const Resident& newcomer, Claim wanted) {
   Lock lock(host.mutex);
-  const uint64_t budget = host.machine.budget_bytes;
-  while (claimed_bytes(host) + bytes > budget) {
-    const std::shared_ptr<Resident> model = least_needed(host);
+  const Claim budget{host.machine.budget_bytes, host.devices.gpu ? gpu_budget(*host.devices.gpu) : 0};
+  const auto lacks_memory = [&] { return claimed_bytes(host) + wanted.memory > budget.memory; };
+  while (lacks_memory() || (wanted.gpu > 0 && claimed_gpu_bytes(host) + wanted.gpu > budget.gpu)) {
+    const std::shared_ptr<Resident> model = least_needed(host, !lacks_memory());
     if (!model) break;
     if (host.is_stopping || newcomer.orders.empty()) break;
     if (model->orders.empty()) {
@@ -59,7 +67,8 @@ uint64_t make_room(HostState& host, const Resident& newcomer, uint64_t bytes) {
   for (const auto& model : host.residents) model->is_leaving = false;
   host.models_changed.notify_all();
   if (least_needed(host) && (host.is_stopping || newcomer.orders.empty())) fail("nobody waits for it any more");
-  return budget - std::min(budget, claimed_bytes(host) + bytes);
+  return {budget.memory - std::min(budget.memory, claimed_bytes(host) + wanted.memory),
+          budget.gpu - std::min(budget.gpu, claimed_gpu_bytes(host) + wanted.gpu)};
 }
 
 void load(HostState& host, Resident& model) {
@@ -72,10 +81,14 @@ void load(HostState& host, Resident& model) {
   if (!host.is_first(model.offered)) options.draft.clear();
   options.context_is_a_limit = !host.is_first(model.offered);
   // A worker serves one model at a time, and a draft model is loaded before there is a plan to claim room for.
-  if (options.uses_cluster() || !options.draft.empty()) make_room(host, model, kWholeBudget);
+  if (options.uses_cluster() || !options.draft.empty()) make_room(host, model, {kWholeBudget});
   Lock lock(host.mutex);
-  const Tenancy tenancy{host.machine.budget_bytes, claimed_bytes(host),
-                        [&](uint64_t bytes) { return make_room(host, model, bytes - options.reserved_bytes); }};
+  const Tenancy tenancy{host.machine.budget_bytes,
+                        host.devices.gpu ? host.devices.gpu->free_bytes : 0,
+                        {claimed_bytes(host), claimed_gpu_bytes(host)},
+                        [&](Claim wanted) {
+                          return make_room(host, model, {wanted.memory - options.reserved_bytes, wanted.gpu});
+                        }};
   lock.unlock();
   auto loaded = std::make_unique<LoadedModel>(model.offered.source, options, &tenancy);
   Preparer preparer(loaded->tokenizer(), loaded->chat_template());
@@ -86,6 +99,7 @@ void load(HostState& host, Resident& model) {
   model.bytes = bytes;
   model.preparer.emplace(std::move(preparer));
   model.status = runner->status();
+  model.gpu_bytes = model.status.gpu.bytes;
   model.first_context = model.status.context;
   model.runner = std::move(runner);
   model.stage = Stage::ready;
@@ -119,6 +133,7 @@ void load_or_give_up(HostState& host, Lock& lock, const std::shared_ptr<Resident
 double seconds_left(const HostState& host, const Resident& model) {
   // An MPI job has one session.
   if (model.stage != Stage::ready || !model.orders.empty() || host.options.load.mpi != nullptr) return kLongestSleep;
+  if (model.is_broken) return 0;
   return model.keep_seconds < 0 ? kLongestSleep : std::min(kLongestSleep, model.keep_seconds - model.idle.seconds());
 }
 
@@ -150,7 +165,7 @@ void keep_models(HostState& host) {
     const double seconds = soonest == host.residents.end() ? kLongestSleep : left(*soonest);
     const auto queued = std::ranges::find(host.residents, Stage::queued, &Resident::stage);
     if (seconds <= 0) {
-      unload(host, lock, *soonest, "now that it is idle");
+      unload(host, lock, *soonest, (*soonest)->is_broken ? "since its GPU failed" : "now that it is idle");
     } else if (queued != host.residents.end()) {
       load_or_give_up(host, lock, std::shared_ptr(*queued));
     } else {

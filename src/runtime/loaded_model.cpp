@@ -7,11 +7,11 @@
 #include "base/stand_in.h"
 #include "base/stopwatch.h"
 #include "engine/speculator.h"
-#include "model/executor.h"
 #include "runtime/cache_guard.h"
 #include "runtime/cluster_executor.h"
-#include "runtime/devices.h"
 #include "runtime/draft_model.h"
+#include "runtime/local_device.h"
+#include "runtime/local_pipeline.h"
 #include "runtime/plan_text.h"
 #include "runtime/planned_weights.h"
 #include "runtime/refusal.h"
@@ -45,16 +45,16 @@ std::string stamp_of_weights(const ModelFiles& files) {
   return stamp;
 }
 
-void log_device(const std::string& device, const Machine& machine, const cpu::Isa& isa, const Plan& plan,
-                const LoadOptions& options) {
-  log_info("device: {}{}", device, options.device == "auto" ? fmt::format("; {}", kWhyTheCpu) : "");
+void log_device(const std::string& device, const Machine& machine, const cpu::Isa& isa, const Plan& plan) {
+  log_info("device: {}", device);
   for (const std::string& warning : slowness_warnings(machine, isa.name, plan.threads)) log_info("{}", warning);
 }
 
 void log_plan(const ModelFacts& model, const Plan& plan, const Wishes& wishes) {
   const MemoryParts& bytes = plan.bytes;
   log_info("model: {}, {}, {}; context {}", model.spec.family, type_text(model, plan),
-           format_size(bytes.weights + bytes_on_disk(plan)), context_text(model.spec, plan, wishes.options));
+           format_size(plan.resident_weight_bytes() + bytes_on_disk(plan)),
+           context_text(model.spec, plan, wishes.options));
   if (!plan.on_disk.empty()) log_info("This will be slow: {}.", from_disk_text(model.spec, plan));
   if (wishes.mix && !plan.mix) {
     log_info("--quantize {} changes nothing: it applies to 16- and 32-bit matrices whose width is a multiple of 32.",
@@ -65,6 +65,11 @@ void log_plan(const ModelFacts& model, const Plan& plan, const Wishes& wishes) {
       "memory: weights {}, KV cache up to {}, working memory {}, program {}, of a budget of {}; batches of {} tokens",
       format_size(bytes.weights), format_size(bytes.cache), format_size(bytes.working), format_size(bytes.program),
       format_size(plan.budget_bytes), plan.capacity.batch_rows);
+  if (!plan.gpu) return;
+  const GpuFootprint& held = plan.gpu->bytes;
+  log_detail("GPU memory: weights {}, KV cache {}, working memory {}, of a budget of {}; it takes {} of the machine's",
+             format_size(held.weights), format_size(held.cache), format_size(held.working),
+             format_size(plan.gpu->budget_bytes), format_size(bytes.gpu));
 }
 
 }  // namespace
@@ -75,6 +80,29 @@ std::optional<ChatTemplate> load_chat_template(const std::string& name, const st
   return ModelFiles(name, false).chat_template(read_template(replacement));
 }
 
+// What a model is planned for.
+struct LoadedModel::Setting {
+  void survey(const DeviceChoice* chosen) {
+    machine = probe_machine();
+    devices = chosen != nullptr ? *chosen : choose_local_device(wishes, machine, isa);
+    // Less may be free now, but what other models have taken comes back when they are unloaded.
+    if (tenancy != nullptr) {
+      machine.memory_budget = std::min(tenancy->budget_bytes, machine.memory_budget + tenancy->taken.memory);
+      if (devices.gpu && tenancy->gpu_free_bytes > 0) {
+        devices.gpu->free_bytes = std::min(
+            {tenancy->gpu_free_bytes, devices.gpu->free_bytes + tenancy->taken.gpu, devices.gpu->memory_bytes});
+      }
+    }
+    wishes.gpu = devices.gpu;
+  }
+
+  Wishes wishes;
+  cpu::Isa isa;
+  const Tenancy* tenancy = nullptr;
+  Machine machine;
+  DeviceChoice devices;
+};
+
 struct LoadedModel::Parts {
   std::optional<ModelFiles> files;
   std::optional<std::string> replacement_template;
@@ -82,46 +110,72 @@ struct LoadedModel::Parts {
   std::optional<std::optional<ChatTemplate>> chat_template;
 
   std::string device;
+  std::string device_reason;
   std::string type;
   DeviceUse alone;
+  GpuUse gpu;
   uint64_t weight_bytes_per_token = 0;
   double load_seconds = 0;
 
-  std::unique_ptr<TensorSource> weights;  // only while the shard reads from it
-  std::unique_ptr<Backend> backend;
-  std::optional<Shard> shard;
-  std::optional<LocalExecutor> executor;
-  std::optional<ClusterExecutor> cluster;  // in place of the four above
+  std::optional<LocalPipeline> local;
+  std::optional<ClusterExecutor> cluster;  // in its place
   std::unique_ptr<LoadedModel> draft;
   std::optional<Speculator> speculator;
   std::optional<Engine> engine;
 };
 
-LoadedModel::LoadedModel(const std::string& name, const LoadOptions& options, const Tenancy* tenancy)
+LoadedModel::LoadedModel(const std::string& name, const LoadOptions& options, const Tenancy* tenancy,
+                         const DeviceChoice* chosen)
     : parts_(std::make_unique<Parts>()) {
   Parts& parts = *parts_;
-  Wishes wishes(options);
-  const cpu::Isa isa = cpu::choose_isa();
+  Setting setting{Wishes(options), cpu::choose_isa(), tenancy};
+  Wishes& wishes = setting.wishes;
   parts.replacement_template = read_template(options.chat_template);
-  Machine machine = probe_machine();
   ModelFiles& files = parts.files.emplace(name, true);
+  setting.survey(chosen);
   if (files.missing_bytes() > 0) {
     auto [spec, stored] = files.outline();
     const ModelFacts outline{std::move(spec), std::move(stored), files.is_gguf()};
     // An MPI job has only one session, and workers should not be held through a download.
-    if (!options.uses_cluster()) plan_or_refuse(outline, machine, wishes, name);
+    if (!options.uses_cluster()) plan_or_refuse(outline, setting.machine, wishes, name);
     if (options.uses_cluster() && options.mpi == nullptr) ClusterExecutor(outline, wishes).plan();
     // A folder's tokenizer is here before its weights are, so a fault in it costs no download.
     if (options.needs_text && !files.is_gguf()) tokenizer();
     files.download();
-    machine = probe_machine();
+    setting.survey(chosen);
   }
 
   const Stopwatch loading;
   if (!options.draft.empty()) {
-    parts.draft = load_draft_model(options, tokenizer());
+    parts.draft = load_draft_model(options, tokenizer(), setting.devices);
     wishes.options.reserved_bytes += parts.draft->planned_bytes();
+    if (wishes.gpu) wishes.gpu->free_bytes -= parts.draft->gpu().bytes;
   }
+  try {
+    load(setting);
+  } catch (const GpuFailure& failure) {
+    if (wishes.demands_gpu()) throw;
+    setting.devices = {.reason = fmt::format("the GPU failed while the model was loading: {}", failure.what())};
+    wishes.gpu.reset();
+    log_detail("Loading again on the CPU, since {}", setting.devices.reason);
+    try {
+      load(setting);
+    } catch (const Error& error) {
+      fail("{}\nThe CPU was tried because {}", error.what(), setting.devices.reason);
+    }
+  }
+  if (options.speculates) {
+    parts.engine->set_drafter(
+        &parts.speculator.emplace(parts.draft ? &parts.draft->engine() : nullptr, parts.engine->vocabulary()));
+  }
+  parts.load_seconds = loading.seconds();
+}
+
+void LoadedModel::load(const Setting& setting) {
+  Parts& parts = *parts_;
+  ModelFiles& files = *parts.files;
+  const auto& [wishes, isa, tenancy, machine, devices] = setting;
+  const LoadOptions& options = wishes.options;
   const std::string stamp = options.uses_cluster() ? stamp_of_weights(files) : "";
   auto [spec, source] = files.open();
   ModelFacts model{spec, source->tensors(), files.is_gguf()};
@@ -129,38 +183,34 @@ LoadedModel::LoadedModel(const std::string& name, const LoadOptions& options, co
   if (shelf) shelf->drop_stale();
   model.kept = kept_mixes(shelf);
   if (options.uses_cluster()) parts.cluster.emplace(model, wishes);
-  // Less may be free now, but what other models have taken comes back when they are unloaded.
-  if (tenancy != nullptr)
-    machine.memory_budget = std::min(tenancy->budget_bytes, machine.memory_budget + tenancy->taken_bytes);
   Plan plan = parts.cluster ? parts.cluster->plan().plan : plan_or_refuse(model, machine, wishes);
   if (tenancy != nullptr && !parts.cluster) settle_in(model, machine, wishes, *tenancy, plan);
   if (options.needs_text) tokenizer();
-  parts.device = device_text(machine, isa.name, plan.threads, !plan.on_disk.empty());
-  log_device(parts.device, machine, isa, plan, options);
-  log_plan(model, plan, wishes);
+  parts.device = device_text(machine, isa, spec, plan);
+  parts.device_reason = caravan::device_reason(devices, spec, plan, options);
+  const auto announce = [&] {
+    log_device(device_line(parts.device, parts.device_reason), setting.machine, setting.isa, plan);
+    log_plan(model, plan, setting.wishes);
+  };
+  // A GPU is named only once it has the model.
+  if (!plan.gpu) announce();
 
-  parts.weights = planned_weights(files, std::move(source), shelf, plan, wishes.picks_mix);
+  std::unique_ptr<TensorSource> weights = planned_weights(files, std::move(source), shelf, plan, wishes.picks_mix);
   release_freed_memory();
   if (parts.cluster) {
-    parts.cluster->load(std::move(parts.weights), stamp);
+    parts.cluster->load(std::move(weights), stamp);
     parts.engine.emplace(*parts.cluster, spec, parts.cluster->plan().plan.capacity);
   } else {
-    const Slice whole = Slice::whole(spec);
-    parts.backend = open_backend(isa, plan.threads, plan.bytes.weights);
-    parts.shard.emplace(*parts.backend, spec, whole, CutWeights(*parts.weights, spec, whole), plan.kv, plan.capacity,
-                        plan.on_disk);
-    if (plan.on_disk.empty()) parts.weights.reset();
-    parts.executor.emplace(*parts.shard);
-    parts.engine.emplace(*parts.executor, spec, plan.capacity, guard_cache(spec, plan, free_memory_bytes));
+    parts.local.emplace(spec, plan, isa, std::move(weights));
+    parts.engine.emplace(*parts.local, spec, plan.capacity, guard_cache(spec, plan, free_memory_bytes));
   }
-  if (options.speculates) {
-    parts.engine->set_drafter(
-        &parts.speculator.emplace(parts.draft ? &parts.draft->engine() : nullptr, spec.vocabulary));
+  if (plan.gpu) {
+    announce();
+    parts.gpu = {plan.gpu->layers, plan.gpu->bytes.on_device(), !cpu_slice(spec, plan), plan.gpu->device.shares_memory};
   }
   parts.type = type_name(plan);
   parts.alone = {host_name(), "", parts.device, "the whole model", plan.bytes.total(), plan.budget_bytes};
   parts.weight_bytes_per_token = bytes_per_token(spec, plan);
-  parts.load_seconds = loading.seconds();
 }
 
 LoadedModel::~LoadedModel() = default;
@@ -182,6 +232,22 @@ std::string LoadedModel::device() const {
   if (!use || use->nodes == 1) return parts_->device;
   return fmt::format("{} and {} worker{}, {} split", parts_->device, use->nodes - 1, use->nodes == 2 ? "" : "s",
                      use->split);
+}
+
+std::string LoadedModel::device_reason() const { return parts_->device_reason; }
+
+GpuUse LoadedModel::gpu() const {
+  GpuUse use = parts_->gpu;
+  if (parts_->draft) {
+    use.bytes += parts_->draft->parts_->gpu.bytes;
+    use.shares_memory |= parts_->draft->parts_->gpu.shares_memory;
+  }
+  return use;
+}
+
+bool LoadedModel::is_broken() const {
+  const auto is_broken = [](const Parts& parts) { return parts.local && parts.local->is_broken(); };
+  return is_broken(*parts_) || (parts_->draft && is_broken(*parts_->draft->parts_));
 }
 
 std::string LoadedModel::type() const { return parts_->type; }

@@ -14,6 +14,7 @@
 
 namespace caravan {
 
+struct DeviceChoice;
 struct Tenancy;
 
 // `name` is a GGUF file, a folder or a hub name throughout. These two need and download no weights.
@@ -23,7 +24,9 @@ std::optional<ChatTemplate> load_chat_template(const std::string& name, const st
 // A model that is planned, downloaded if need be, and in memory. Logs the plan and the device line.
 class LoadedModel {
  public:
-  LoadedModel(const std::string& name, const LoadOptions& options, const Tenancy* tenancy = nullptr);
+  // Without `chosen`, it chooses its own device.
+  LoadedModel(const std::string& name, const LoadOptions& options, const Tenancy* tenancy = nullptr,
+              const DeviceChoice* chosen = nullptr);
   ~LoadedModel();
 
   Engine& engine();
@@ -34,6 +37,10 @@ class LoadedModel {
   std::string device() const;      // "cpu (AMD EPYC, avx512, 2 threads)"
   std::string type() const;        // "q8_0"
   uint64_t planned_bytes() const;  // on this machine
+  std::string device_reason() const;
+  GpuUse gpu() const;
+  // Its GPU failed in a step. Nothing more can run until it is loaded again.
+  bool is_broken() const;
   std::vector<DeviceUse> devices() const;
   uint64_t weight_bytes_per_token() const;
   double load_seconds() const;
@@ -42,6 +49,10 @@ class LoadedModel {
 
  private:
   struct Parts;
+  struct Setting;
+
+  void load(const Setting& setting);
+
   std::unique_ptr<Parts> parts_;
 };
 

@@ -12,6 +12,8 @@ namespace {
 
 constexpr int kDefaultBatch = 512;
 constexpr int kSmallestBatch = 32;
+// A GPU's layers count for more than its batch, down to this size.
+constexpr int kSmallestBatchForLayers = 128;
 // From disk, every byte of cache is one more to read at each step.
 constexpr int kContextFromDisk = 2048;
 // Four bits cost models up to this size too much; larger ones gain more from the speed.
@@ -47,6 +49,15 @@ uint64_t loading_bytes(const ModelFacts& model, const Plan& plan) {
   return most * plan.threads;
 }
 
+// `least` if none above it passes.
+int largest_passing(int least, int most, const auto& passes) {
+  while (least < most) {
+    const int middle = most - (most - least) / 2;
+    passes(middle) ? least = middle : most = middle - 1;
+  }
+  return least;
+}
+
 struct StoredMatrix {
   int rank = 0;
   uint64_t bytes = 0;  // if it is resident
@@ -67,6 +78,18 @@ class Planner {
         least_(options_.context ? wanted_ : std::min(wanted_, kSmallestContext)) {}
 
   Plan plan() const {
+    Plan best = best_plan();
+    if (wishes_.gpu && !best.gpu) {
+      Plan one_layer = best;
+      place(one_layer, 1);
+      size(one_layer, std::clamp(kComfortableContext, least_, best.capacity.context), batches().back());
+      best.declined_gpu = one_layer.gpu;
+    }
+    return best;
+  }
+
+ private:
+  Plan best_plan() const {
     const std::vector<std::optional<Mix>> mixes = candidates();
     for (const int floor : {std::clamp(kComfortableContext, least_, wanted_), least_}) {
       if (std::optional<Plan> plan = best_reaching(mixes, floor)) return std::move(*plan);
@@ -79,10 +102,15 @@ class Planner {
     }
     Plan nearest = with_weights(mixes.back());
     fit(nearest, least_, least_);
+    if (wishes_.gpu && !wishes_.gpu->shares_memory && !nearest.gpu) {
+      Plan relieved = nearest;
+      fit_on_gpu(relieved, least_, least_);
+      if (relieved.gpu->fits() && relieved.bytes.total() < nearest.bytes.total()) return relieved;
+    }
     return nearest;
   }
 
- private:
+  bool knows_context() const { return options_.context || options_.expected_tokens > 0; }
   bool is_kept(std::optional<Mix> mix) const { return mix && model_.kept.contains(*mix); }
 
   // Most precise first.
@@ -120,8 +148,7 @@ class Planner {
       plan.mix = mix;
       plan.origin = is_kept(mix) ? Origin::kept_copy : wishes_.picks_mix ? Origin::new_copy : Origin::converted;
     }
-    for (const TensorSpec& tensor : tensors_)
-      plan.bytes.weights += resident_bytes(spec_, tensor, plan.tensors.at(tensor.name).type);
+    plan.bytes.loading = loading_bytes(model_, plan);
     const uint64_t vocabulary = spec_.vocabulary;
     plan.bytes.program =
         kProgramBytes + options_.reserved_bytes + plan.threads * kThreadBytes +
@@ -130,15 +157,27 @@ class Planner {
     return plan;
   }
 
+  // Gives the GPU so many layers, and the CPU the rest.
+  void place(Plan& plan, int layers) const {
+    plan.gpu.reset();
+    if (layers > 0) plan.gpu = GpuPart{*wishes_.gpu, layers, {}, gpu_budget(*wishes_.gpu)};
+    plan.bytes.weights = 0;
+    const std::optional<Slice> slice = cpu_slice(spec_, plan);
+    for (const TensorSpec& tensor : tensors_) {
+      if (!slice || plan.on_disk.contains(tensor.name)) continue;
+      plan.bytes.weights += resident_bytes(spec_, *slice, tensor, plan.tensors.at(tensor.name).type);
+    }
+  }
+
   // Sets what depends on the context and the batch size, and says whether it fits.
   bool size(Plan& plan, int context, int batch) const {
     plan.capacity = capacity_for(spec_, options_.sequences, options_.readout_rows(), options_.scoring, context, batch);
-    const Slice whole = Slice::whole(spec_);
-    plan.bytes.cache = cache_bytes(spec_, whole, plan.kv, plan.capacity.pages);
-    plan.bytes.loading = loading_bytes(model_, plan);
-    plan.bytes.working = working_bytes(spec_, whole, plan.tensors, plan.capacity, plan.threads) + plan.bytes.loading +
-                         most_streaming_bytes(plan) + kTextBytes * context * options_.sequences;
-    return has_room_(plan);
+    size_caches_and_gpu(spec_, plan);
+    plan.bytes.working = plan.bytes.loading + most_streaming_bytes(plan) + kTextBytes * context * options_.sequences;
+    if (const std::optional<Slice> slice = cpu_slice(spec_, plan)) {
+      plan.bytes.working += working_bytes(spec_, *slice, plan.tensors, plan.capacity, plan.threads);
+    }
+    return (!plan.gpu || plan.gpu->fits()) && has_room_(plan);
   }
 
   uint64_t most_streaming_bytes(const Plan& plan) const {
@@ -150,24 +189,66 @@ class Planner {
     return most;
   }
 
-  // The longest context from `least` to `wanted` that fits, with a smaller batch if that is what it takes.
+  // Largest first.
+  std::vector<int> batches() const {
+    std::vector<int> sizes{options_.batch.value_or(kDefaultBatch)};
+    while (!options_.batch && sizes.back() > kSmallestBatch) sizes.push_back(sizes.back() / 2);
+    return sizes;
+  }
+
+  // Settles the layers, the batch and the context, in that order. The context is from `least` to `wanted`.
   bool fit(Plan& plan, int least, int wanted) const {
-    int batch = options_.batch.value_or(kDefaultBatch);
-    for (; !size(plan, least, batch); batch /= 2) {
-      if (options_.batch || batch <= kSmallestBatch) return false;
+    if (!wishes_.gpu) return fit_on_cpu(plan, least, wanted);
+    const bool may_decline = !wishes_.demands_gpu();
+    if (may_decline && wishes_.gpu->shares_memory && !plan.on_disk.empty()) return fit_on_cpu(plan, least, wanted);
+    const auto fit_anywhere = [&](int floor) {
+      return fit_on_gpu(plan, floor, wanted) || (may_decline && fit_on_cpu(plan, floor, wanted));
+    };
+    // Tokens that are known to come count for more than layers.
+    return (knows_context() && least < wanted && fit_anywhere(wanted)) || fit_anywhere(least);
+  }
+
+  bool fit_on_cpu(Plan& plan, int least, int wanted) const {
+    place(plan, 0);
+    return std::ranges::any_of(batches(), [&](int batch) { return lengthen(plan, least, wanted, batch); });
+  }
+
+  bool fit_on_gpu(Plan& plan, int least, int wanted) const {
+    const int all = static_cast<int>(spec_.layers.size());
+    const int most = std::min(all, options_.gpu_layers.value_or(all));
+    const std::vector<int> sizes = batches();
+    place(plan, most);
+    for (const int batch : sizes) {
+      if (batch >= std::min(sizes[0], kSmallestBatchForLayers) && lengthen(plan, least, wanted, batch)) return true;
     }
-    while (least < wanted) {
-      const int middle = wanted - (wanted - least) / 2;
-      size(plan, middle, batch) ? least = middle : wanted = middle - 1;
-    }
-    return size(plan, least, batch);
+    return std::ranges::any_of(sizes, [&](int batch) {
+      // On a GPU with its own memory, each further layer only leaves more room in the machine's.
+      const auto holds_layers = [&](int layers) {
+        place(plan, layers);
+        return size(plan, least, batch) || (!wishes_.gpu->shares_memory && plan.gpu->fits());
+      };
+      place(plan, largest_passing(1, most, holds_layers));
+      return lengthen(plan, least, wanted, batch);
+    });
+  }
+
+  // The longest context that fits with the plan's layers, if `least` does.
+  bool lengthen(Plan& plan, int least, int wanted, int batch) const {
+    if (!size(plan, least, batch)) return false;
+    const auto allows = [&](int context) {
+      if (!size(plan, context, batch)) return false;
+      return !plan.gpu || knows_context() ||
+             (context <= kLongestGpuContext && plan.gpu->bytes.cache <= kMostGpuCacheBytes);
+    };
+    return size(plan, largest_passing(least, wanted, allows), batch);
   }
 
   // The most worth keeping come first. A token reads only a few of the experts, and one row of the embedding.
   std::vector<StoredMatrix> matrices_by_worth(const Plan& plan) const {
+    const std::optional<Slice> slice = cpu_slice(spec_, plan);
     std::map<std::string, StoredMatrix> by_name;
     for (const TensorSpec& tensor : tensors_) {
-      if (!tensor.is_matrix()) continue;
+      if (!tensor.is_matrix() || !slice || !holds(*slice, spec_, tensor)) continue;
       const TensorInfo& info = plan.tensors.at(tensor.name);
       const int rank = tensor.role == Role::embedding && !spec_.tied_output ? 2 : (tensor.experts > 0 ? 1 : 0);
       by_name.try_emplace(tensor.name, StoredMatrix{rank, 0, tensor.name}).first->second.bytes +=
@@ -181,15 +262,13 @@ class Planner {
     return matrices;
   }
 
-  // Sizes the rest with every matrix on disk, and then takes back all that fit.
+  // Sizes the rest with every matrix of the CPU's on disk, and then takes back all that fit.
   Plan from_disk(Plan plan) const {
+    for (const StoredMatrix& matrix : matrices_by_worth(plan)) plan.on_disk.insert(matrix.name);
+    if (!fit(plan, least_, knows_context() ? wanted_ : std::min(wanted_, kContextFromDisk))) return plan;
     const std::vector<StoredMatrix> matrices = matrices_by_worth(plan);
-    for (const StoredMatrix& matrix : matrices) {
-      plan.on_disk.insert(matrix.name);
-      plan.bytes.weights -= matrix.bytes;
-    }
-    const bool is_known = options_.context || options_.expected_tokens > 0;
-    if (!fit(plan, least_, is_known ? wanted_ : std::min(wanted_, kContextFromDisk))) return plan;
+    plan.on_disk.clear();
+    for (const StoredMatrix& matrix : matrices) plan.on_disk.insert(matrix.name);
     for (const StoredMatrix& matrix : matrices) {
       plan.bytes.weights += matrix.bytes;
       if (plan.fits()) {
@@ -215,7 +294,8 @@ class Planner {
 
 }  // namespace
 
-Wishes::Wishes(LoadOptions given) : options(std::move(given)), mix(mix_named(options.quantize)) {
+Wishes::Wishes(LoadOptions given)
+    : options(std::move(given)), mix(mix_named(options.quantize)), device(DeviceWish::parse(options.device)) {
   const std::string quantize = to_lower(options.quantize);
   picks_mix = quantize == "auto";
   if (!picks_mix && quantize != "none" && std::ranges::count(kLoadMixes, mix) == 0) {
@@ -225,8 +305,13 @@ Wishes::Wishes(LoadOptions given) : options(std::move(given)), mix(mix_named(opt
   const std::string cache = to_lower(options.kv);
   if (cache != "f16" && cache != "q8_0") fail("There is no KV cache type \"{}\". --kv takes f16 or q8_0.", options.kv);
   kv = cache == "f16" ? KvType::f16 : KvType::q8_0;
-  if (options.device != "auto" && options.device != "cpu") {
-    fail("The device \"{}\" cannot be used: this build has no GPU back end. Use --device cpu.", options.device);
+  if (demands_gpu() && options.gpu_layers == 0) {
+    fail("--device {} asks for a GPU, and --gpu-layers 0 leaves it nothing to do. Leave one of them out.",
+         options.device);
+  }
+  if (demands_gpu() && options.uses_cluster()) {
+    fail("A cluster's root computes on its CPU. Give --device {} to `caravan worker` instead, on this machine too.",
+         options.device);
   }
 }
 
@@ -235,6 +320,24 @@ bool ModelFacts::can_be_quantized() const {
     return std::ranges::any_of(tensors, [](const auto& tensor) { return is_quantized(tensor.second.type); });
   };
   return !has_blocks(stored) && has_blocks(in_mix(spec, stored, Mix::q8_0));
+}
+
+Slice gpu_slice(const ModelSpec& spec, const Plan& plan) { return Slice::local_stage(spec, {0, plan.gpu->layers}); }
+
+std::optional<Slice> cpu_slice(const ModelSpec& spec, const Plan& plan) {
+  const Range layers{plan.gpu ? plan.gpu->layers : 0, static_cast<int>(spec.layers.size())};
+  if (layers.size() == 0) return std::nullopt;
+  return Slice::local_stage(spec, layers);
+}
+
+void size_caches_and_gpu(const ModelSpec& spec, Plan& plan) {
+  const std::optional<Slice> slice = cpu_slice(spec, plan);
+  plan.bytes.cache = slice ? cache_bytes(spec, *slice, plan.kv, plan.capacity.pages) : 0;
+  plan.bytes.gpu = 0;
+  if (!plan.gpu) return;
+  GpuPart& gpu = *plan.gpu;
+  gpu.bytes = gpu_footprint(spec, gpu_slice(spec, plan), plan.tensors, plan.kv, plan.capacity, gpu.device.limits);
+  plan.bytes.gpu = gpu.bytes.host + (gpu.device.shares_memory ? gpu.bytes.on_device() : 0);
 }
 
 uint64_t memory_budget(const Machine& machine, const LoadOptions& options) {

@@ -63,6 +63,11 @@ std::string context_text(const ModelSpec& spec, const Plan& plan, const LoadOpti
   if (options.context || context == spec.trained_context || context == options.expected_tokens) {
     return fmt::format("{} tokens", context);
   }
+  if (plan.gpu && context < usual_context(spec)) {
+    return fmt::format(
+        "{} tokens (a GPU's cache is taken whole at load, and layers come first; --context allows up to {})", context,
+        spec.trained_context);
+  }
   return context == usual_context(spec)
              ? fmt::format("{} tokens (--context allows up to {}, with the model's long-range RoPE)", context,
                            spec.trained_context)

@@ -10,8 +10,6 @@
 
 namespace caravan {
 
-inline constexpr std::string_view kWhyTheCpu = "this build has no GPU back end";
-
 // "cpu (AMD EPYC, avx512, 2 threads)"
 std::string device_text(const Machine& machine, std::string_view isa, int threads, bool from_disk);
 // What makes this machine slower than it need be, a sentence each.

@@ -6,6 +6,7 @@
 #include "hub/aliases.h"
 #include "hub/remote_repo.h"
 #include "hub/selection.h"
+#include "runtime/local_device.h"
 #include "runtime/locate.h"
 #include "runtime/plan_text.h"
 
@@ -33,6 +34,7 @@ class Adviser {
         nearest_(make_plan(model, machine, wishes)) {}
 
   std::vector<std::string> ways() && {
+    other_devices();
     smaller_cache();
     if (const std::optional<std::string> name = smaller_file_on_hub()) {
       ways_.push_back("use " + *name);
@@ -55,6 +57,13 @@ class Adviser {
     change(other);
     Plan plan = make_plan(model_, machine_, other);
     return plan.fits() ? std::optional(std::move(plan)) : std::nullopt;
+  }
+
+  void other_devices() {
+    if (!wishes_.gpu) return;
+    if (plan_with([](Wishes& other) { other.options.gpu_layers.reset(); }))
+      ways_.emplace_back("leave out --gpu-layers");
+    if (plan_with([](Wishes& other) { other.gpu.reset(); })) ways_.emplace_back("use --device cpu");
   }
 
   void smaller_cache() {
@@ -119,7 +128,7 @@ class Adviser {
     const uint64_t budget = nearest_.budget_bytes;
     const uint64_t room = budget - std::min(budget, kBesideWeightsBytes + budget / kBesideWeightsDivisor);
     std::string names;
-    for (const Alias& alias : largest_aliases_within(std::min(room, nearest_.bytes.weights * 3 / 4), 2)) {
+    for (const Alias& alias : largest_aliases_within(std::min(room, nearest_.resident_weight_bytes() * 3 / 4), 2)) {
       names += (names.empty() ? ", such as " : " or ") + alias.name();
     }
     ways_.push_back("choose a smaller model" + names);
@@ -143,6 +152,7 @@ class Adviser {
   void more_memory() {
     const uint64_t needed = nearest_.bytes.total();
     constexpr uint64_t kMiB = uint64_t{1} << 20;
+    if (nearest_.gpu && !nearest_.gpu->fits()) return;
     if (needed <= machine_.memory_budget) {
       ways_.push_back(fmt::format("raise --max-memory to {}M or more", (needed + kMiB - 1) / kMiB));
     } else if (machine_.memory.address_space_left.value_or(needed) < needed) {
@@ -175,12 +185,23 @@ Plan plan_or_refuse(const ModelFacts& model, const Machine& machine, const Wishe
   if (plan.fits()) return plan;
   std::string ways;
   for (const std::string& way : ways_out(model, machine, wishes, to_download)) ways += "\n  " + way;
-  const MemoryParts& bytes = plan.bytes;
+  if (plan.gpu && !plan.gpu->fits()) {
+    fail("The GPU cannot be used: {}. Ways out:{}", why_no_layer_fits(*plan.gpu), ways);
+  }
+  MemoryParts bytes = plan.bytes;
+  std::string beside;
+  if (plan.gpu && plan.gpu->device.shares_memory) {
+    bytes.weights += plan.gpu->bytes.weights;
+    bytes.cache += plan.gpu->bytes.cache;
+  } else if (plan.gpu) {
+    beside = fmt::format(" beside the {} layers on {}", plan.gpu->layers, gpu_text(plan.gpu->device));
+  }
+  const uint64_t total = plan.bytes.total();
   fail(
-      "The model does not fit in memory. It needs {} (weights {} in {}, a context of {} tokens {}, working memory "
+      "The model does not fit in memory. It needs {}{} (weights {} in {}, a context of {} tokens {}, working memory "
       "{}), and {} is {}. Ways out:{}",
-      format_size(bytes.total()), format_size(bytes.weights), type_name(plan), plan.capacity.context,
-      format_size(bytes.cache), format_size(bytes.total() - bytes.weights - bytes.cache),
+      format_size(total), beside, format_size(bytes.weights), type_name(plan), plan.capacity.context,
+      format_size(bytes.cache), format_size(total - bytes.weights - bytes.cache),
       plan.budget_bytes < machine.memory_budget ? "--max-memory" : "what this machine can spare",
       format_size(plan.budget_bytes), ways);
 }

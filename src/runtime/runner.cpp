@@ -144,6 +144,7 @@ void Runner::step(HostState& host, Resident& resident, bool has_readers) {
 
   lock.lock();
   for (Event& event : events) deliver(host.totals, std::move(event));
+  if (model_->is_broken()) resident.is_broken = true;
   drop_abandoned(host, resident);
   host.totals.preemptions += model_->engine().work().preemptions - preemptions;
   resident.status = status();
@@ -157,6 +158,8 @@ ModelStatus Runner::status() const {
   const std::optional<ClusterUse> cluster = model_->cluster();
   return {.type = model_->type(),
           .context = model_->engine().context(),
+          .gpu = model_->gpu(),
+          .device_reason = model_->device_reason(),
           .pages = model_->engine().pages(),
           .decode_tps = ratio(recent_.written, recent_.writing_seconds),
           .prefill_tps = ratio(recent_.read, recent_.reading_seconds),

@@ -134,7 +134,10 @@ JsonText ollama_ps(const Host& host) {
     details.type = loaded.type;
     const double left = std::min(loaded.seconds_until_unloaded.value_or(kCenturySeconds), kCenturySeconds);
     JsonText entry = ollama_entry(found != offered.end() ? *found : OfferedModel{.name = loaded.name}, details);
-    entry.set("size", loaded.planned_bytes).set("size_vram", 0).set("context_length", loaded.context);
+    // Clients show size_vram / size as the GPU's share of the model.
+    const GpuUse& gpu = loaded.gpu;
+    const uint64_t size = gpu.is_whole ? gpu.bytes : loaded.planned_bytes + (gpu.shares_memory ? 0 : gpu.bytes);
+    entry.set("size", size).set("size_vram", gpu.bytes).set("context_length", loaded.context);
     models.push(entry.set("expires_at", timestamp(dialects::seconds_since_1970() + static_cast<int64_t>(left))));
   }
   return object({{"models", models}});

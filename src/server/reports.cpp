@@ -59,6 +59,9 @@ Json describe(const ModelStatus& model) {
   result["type"] = model.type;
   result["context"] = model.context;
   result["planned_bytes"] = model.planned_bytes;
+  result["gpu_layers"] = model.gpu.layers;
+  result["gpu_bytes"] = model.gpu.bytes;
+  result["device_reason"] = model.device_reason;
   result["seconds_until_unloaded"] = model.seconds_until_unloaded ? Json(*model.seconds_until_unloaded) : Json();
   result["running"] = model.running;
   result["pages"]["capacity"] = model.pages.capacity;

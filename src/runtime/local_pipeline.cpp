@@ -1,0 +1,66 @@
+#include "runtime/local_pipeline.h"
+
+#include "model/forward.h"
+#include "runtime/devices.h"
+#include "runtime/open_gpu.h"
+
+namespace caravan {
+namespace {
+
+// A device that cannot run this model shows it now, while the CPU can still take over. No sequence owns a page yet.
+void take_first_step(Shard& shard, const Capacity& capacity) {
+  const Batch batch{{0}, {{.rows = 1, .readout_rows = 1, .pages = std::vector(capacity.pages.size(), PageTable{0})}}};
+  Buffer& hidden = *shard.lanes[0].hidden;
+  shard.backend.write(hidden, std::vector<float>(shard.spec.width));
+  Collective alone;
+  forward(shard, batch, alone);
+  shard.backend.read(hidden, 0);
+}
+
+}  // namespace
+
+LocalPipeline::LocalPipeline(const ModelSpec& spec, const Plan& plan, const cpu::Isa& isa,
+                             std::unique_ptr<TensorSource> weights)
+    : weights_(std::move(weights)) {
+  if (plan.gpu) load_gpu(spec, plan);
+  if (const std::optional<Slice> slice = cpu_slice(spec, plan)) {
+    cpu_.backend = open_backend(isa, plan.threads, plan.bytes.weights);
+    cpu_.shard.emplace(*cpu_.backend, spec, *slice, CutWeights(*weights_, spec, *slice), plan.kv, plan.capacity,
+                       plan.on_disk);
+    executor_.emplace(*cpu_.shard, gpu_.shard ? &*gpu_.shard : nullptr);
+  } else {
+    executor_.emplace(*gpu_.shard);
+  }
+  if (plan.on_disk.empty()) weights_.reset();
+}
+
+void LocalPipeline::load_gpu(const ModelSpec& spec, const Plan& plan) {
+  const Slice slice = gpu_slice(spec, plan);
+  try {
+    gpu_.backend = open_gpu(plan.gpu->device, plan.gpu->bytes.workload, plan.threads);
+    gpu_.shard.emplace(*gpu_.backend, spec, slice, CutWeights(*weights_, spec, slice), plan.kv, plan.capacity);
+    take_first_step(*gpu_.shard, plan.capacity);
+  } catch (const Error& error) {
+    throw GpuFailure(error.what());
+  }
+}
+
+void LocalPipeline::submit(const Batch& batch) {
+  try {
+    executor_->submit(batch);
+  } catch (const Error&) {
+    is_broken_ = gpu_.shard.has_value();
+    throw;
+  }
+}
+
+std::span<float> LocalPipeline::next() {
+  try {
+    return executor_->next();
+  } catch (const Error&) {
+    is_broken_ = gpu_.shard.has_value();
+    throw;
+  }
+}
+
+}  // namespace caravan
