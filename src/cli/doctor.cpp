@@ -209,7 +209,7 @@ void report_cluster(Report& report, const ModelFacts& model, const Wishes& wishe
 void examine_model(Report& report, const std::string& name, const Machine& machine, const cpu::Isa& isa,
                    Wishes wishes) {
   const ModelFiles files(name, true);
-  const DeviceChoice choice = choose_local_device(wishes, machine, isa);
+  const DeviceChoice choice = choose_local_device(wishes, machine, isa, true);
   wishes.gpu = choice.gpu;
   auto [spec, stored] = files.outline();
   ModelFacts model{std::move(spec), std::move(stored), files.is_gguf()};
@@ -238,7 +238,7 @@ void doctor_command(const CommonArguments& common) {
   Report report;
   if (common.model.empty()) {
     const int threads = common.load.threads.value_or(machine.usable_cores);
-    const DeviceChoice choice = choose_local_device(wishes, machine, isa);
+    const DeviceChoice choice = choose_local_device(wishes, machine, isa, true);
     report_devices(report, device_text(machine, isa, threads, choice), choice.reason, choice);
     report_machine(report, machine, isa, threads, common.load);
     if (!common.json) report_bandwidth(report, measure_bandwidth(isa, threads, memory_budget(machine, common.load)));

@@ -22,13 +22,12 @@ std::string why_declined(const Plan& plan) {
 
 }  // namespace
 
-DeviceChoice choose_local_device(const Wishes& wishes, const Machine& machine, const cpu::Isa& isa) {
+DeviceChoice choose_local_device(const Wishes& wishes, const Machine& machine, const cpu::Isa& isa, bool surveys) {
   const LoadOptions& options = wishes.options;
-  if (wishes.device.kind == DeviceWish::Kind::automatic) {
-    if (options.gpu_layers == 0) return {.reason = "--gpu-layers is 0"};
-    if (options.uses_cluster()) return {.reason = "a cluster's root computes on its CPU"};
-  }
-  return choose_device(wishes.device, isa, options.threads.value_or(machine.usable_cores));
+  if (options.uses_cluster()) return {};  // its root chooses as it gathers the workers
+  if (options.gpu_layers == 0) return {.reason = "--gpu-layers is 0"};
+  return choose_device(wishes.device, isa, options.threads.value_or(machine.usable_cores),
+                       {options.max_memory, surveys});
 }
 
 std::string device_text(const Machine& machine, const cpu::Isa& isa, int threads, const DeviceChoice& choice) {

@@ -10,7 +10,8 @@
 namespace caravan {
 
 // As choose_device, but it leaves Vulkan alone if other options rule a GPU out.
-DeviceChoice choose_local_device(const Wishes& wishes, const Machine& machine, const cpu::Isa& isa);
+DeviceChoice choose_local_device(const Wishes& wishes, const Machine& machine, const cpu::Isa& isa,
+                                 bool surveys = false);
 
 // With no model: what would compute.
 std::string device_text(const Machine& machine, const cpu::Isa& isa, int threads, const DeviceChoice& choice);

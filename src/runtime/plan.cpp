@@ -309,9 +309,8 @@ Wishes::Wishes(LoadOptions given)
     fail("--device {} asks for a GPU, and --gpu-layers 0 leaves it nothing to do. Leave one of them out.",
          options.device);
   }
-  if (demands_gpu() && options.uses_cluster()) {
-    fail("A cluster's root computes on its CPU. Give --device {} to `caravan worker` instead, on this machine too.",
-         options.device);
+  if (options.gpu_layers && options.uses_cluster()) {
+    fail("--gpu-layers is for one machine. In a cluster, each device gets what it holds; --device cpu spares the GPU.");
   }
 }
 

@@ -170,13 +170,8 @@ def test_doctor_describes_the_machine(caravan):
     assert found["device"].startswith("cpu")
     assert "fits" not in found
     text = caravan("doctor", "--threads", 1).stdout
-    for words in ("no GPU back end", "set by --threads", "headroom", "GB/s", caravan.environment["CARAVAN_HOME"]):
+    for words in ("set by --threads", "headroom", "GB/s", caravan.environment["CARAVAN_HOME"]):
         assert words in text
-
-
-def test_a_missing_gpu_is_an_error_and_auto_says_why_it_takes_the_cpu(caravan, start):
-    assert "no GPU back end" in caravan(*start.command("--device", "vulkan"), status=1).stderr
-    assert re.search(r"device: cpu .*no GPU back end", start("--quantize", "none")[1])
 
 
 def test_a_70b_model_is_planned_and_refused_from_its_config(caravan, tmp_path):

@@ -21,8 +21,11 @@ class Forward : public ::testing::Test {
  protected:
   std::vector<float> logits(const Stages& stages, WeightType type = WeightType::f32) const {
     Cluster cluster(spec, RandomSource(spec, type), stages, capacity);
+    return logits_of(cluster);
+  }
+  std::vector<float> logits_of(Executor& executor) const {
     std::vector<float> all;
-    Engine(cluster, spec, capacity).score(tokens, [&](std::span<const float> row) {
+    Engine(executor, spec, capacity).score(tokens, [&](std::span<const float> row) {
       all.insert(all.end(), row.begin(), row.end());
     });
     return all;
@@ -58,6 +61,24 @@ TEST_F(Forward, TwoPipelineStagesGiveTheSameBitsAsOne) {
   for (const bool tied : {false, true}) {
     spec.tied_output = tied;
     EXPECT_TRUE(same_bits(logits({{slice({0, 1})}, {slice({1, 3})}}, WeightType::q4_0), alone(WeightType::q4_0)));
+  }
+}
+
+TEST_F(Forward, TwoLocalStagesHoldEachWeightOnceAndGiveTheSameBitsAsOne) {
+  spec.embedding_scale = 3;
+  for (const bool tied : {false, true}) {
+    spec.tied_output = tied;
+    const Slice first = Slice::local_stage(spec, {0, 2});
+    const Slice last = Slice::local_stage(spec, {2, 3});
+    for (const TensorSpec& tensor : tensor_specs(spec)) {
+      EXPECT_NE(holds(first, spec, tensor), holds(last, spec, tensor)) << tensor.name;
+    }
+    const RandomSource source(spec, WeightType::q4_0);
+    const std::unique_ptr<Backend> backend = cpu::make_backend(cpu::choose_isa(), 1);
+    Shard front(*backend, spec, first, CutWeights(source, spec, first), KvType::f16, capacity);
+    Shard back(*backend, spec, last, CutWeights(source, spec, last), KvType::f16, capacity);
+    LocalExecutor executor(back, &front);
+    EXPECT_TRUE(same_bits(logits_of(executor), alone(WeightType::q4_0)));
   }
 }
 

@@ -8,6 +8,7 @@
 #include "model/rope.h"
 #include "model/tensors.h"
 #include "runtime/cache_guard.h"
+#include "runtime/invented.h"
 #include "runtime/plan_text.h"
 #include "runtime/refusal.h"
 #include "runtime/tenancy.h"
@@ -15,6 +16,7 @@
 namespace caravan {
 namespace {
 
+using namespace invented;
 using ::testing::AllOf;
 using ::testing::Contains;
 using ::testing::ElementsAre;
@@ -23,31 +25,10 @@ using ::testing::IsEmpty;
 using ::testing::Not;
 using ::testing::ThrowsMessage;
 
-constexpr uint64_t kMiB = uint64_t{1} << 20;
-constexpr uint64_t kGiB = uint64_t{1} << 30;
-
-ModelFacts with_tensors(const ModelSpec& spec, WeightType type) {
-  ModelFacts model{spec, {}, is_quantized(type)};
-  for (const TensorSpec& tensor : tensor_specs(spec)) {
-    model.stored[tensor.name] = {tensor.is_matrix() ? type : WeightType::f32, shape_of(spec, tensor)};
-  }
-  return model;
-}
-
-ModelFacts llama(int layers, int width, int channels, bool tied, WeightType type) {
-  ModelSpec spec{"llama", width, 128256, 131072, 1e-5F, tied, {}, {{width / 32, 500000}}};
-  spec.layers.assign(layers, {32, 8, width / 32, channels});
-  return with_tensors(spec, type);
-}
-ModelFacts small(WeightType type = WeightType::bf16) { return llama(16, 2048, 8192, true, type); }
-ModelFacts large(WeightType type = WeightType::bf16) { return llama(32, 4096, 14336, false, type); }
-
 ModelFacts keeping(ModelFacts model, std::set<Mix> kept) {
   model.kept = std::move(kept);
   return model;
 }
-
-Machine machine(uint64_t memory) { return {"test", 4, memory, {8, 4, 4}, {.installed = 32 * kGiB}}; }
 
 Plan plan(const ModelFacts& model, uint64_t memory, const LoadOptions& options = {}) {
   return make_plan(model, machine(memory), Wishes(options));
@@ -67,11 +48,12 @@ TEST(Tenancy, OtherModelsChangeOnlyTheSharedPagesAndTheBudgetHolds) {
     const auto settled = [&](double share_left) {
       Plan result = alone;
       uint64_t most = 0;
-      const auto claim = [&](uint64_t bytes) {
+      const auto claim = [&](Claim wanted) {
+        const uint64_t bytes = wanted.memory;
         most = bytes + static_cast<uint64_t>(share_left * static_cast<double>(budget - bytes));
-        return most - bytes;
+        return Claim{most - bytes};
       };
-      settle_in(model, machine(budget), Wishes(options), {budget, 0, claim}, result);
+      settle_in(model, machine(budget), Wishes(options), {budget, 0, {}, claim}, result);
       EXPECT_LE(result.bytes.total(), most);
       return result;
     };
@@ -193,9 +175,8 @@ TEST(Refusal, NamesOnlyWaysThatFit) {
   EXPECT_THAT(ways(large(), 20 * kMiB), Not(Contains(HasSubstr("--"))));
 }
 
-TEST(Wishes, ADeviceThatIsMissingIsAnErrorWithItsCause) {
-  EXPECT_THAT([] { Wishes({.device = "vulkan"}); },
-              ThrowsMessage<Error>(AllOf(HasSubstr("vulkan"), HasSubstr(kWhyTheCpu))));
+TEST(Wishes, RefuseContradictionsAndUnknownWords) {
+  EXPECT_THAT([] { Wishes({.device = "vulkan", .gpu_layers = 0}); }, ThrowsMessage<Error>(HasSubstr("--gpu-layers 0")));
   EXPECT_THROW(Wishes({.quantize = "f16"}), Error);
 }
 
