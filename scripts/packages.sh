@@ -3,40 +3,40 @@
 
 # Group, apt name, Homebrew name; "-" where the system already has it or there is none.
 PACKAGES="
-build g++                  -
-build cmake                cmake
-build ninja-build          ninja
-build pkg-config           pkgconf
-build ca-certificates      -
-build glslc                shaderc
-build libboost1.81-dev     boost
-build libcli11-dev         cli11
-build libcurl4-openssl-dev -
-build libedit-dev          libedit
-build libfmt-dev           fmt
-build libhwloc-dev         hwloc
-build libpcre2-dev         pcre2
-build libssl-dev           openssl@3
-build libutf8proc-dev      utf8proc
-build libvulkan-dev        vulkan-headers
-build -                    vulkan-loader
-build -                    molten-vk
-build libzmq3-dev          zeromq
-build nlohmann-json3-dev   nlohmann-json
-test  libgtest-dev         googletest
-test  libgmock-dev         -
-test  librapidcheck-dev    rapidcheck
-test  clang-format         clang-format
-test  clang-tidy           llvm
-test  python3-venv         python3
-test  libopenmpi-dev       open-mpi
-test  openmpi-bin          -
-test  chromium             -
-test  mesa-vulkan-drivers  -
+build g++                     -
+build cmake                   cmake
+build ninja-build             ninja
+build pkg-config              pkgconf
+build ca-certificates         -
+build glslc                   shaderc
+build libboost1.81-dev        boost
+build libcli11-dev            cli11
+build libcurl4-openssl-dev    -
+build libedit-dev             libedit
+build libfmt-dev              fmt
+build libhwloc-dev            hwloc
+build libpcre2-dev            pcre2
+build libssl-dev              openssl@3
+build libutf8proc-dev         utf8proc
+build libvulkan-dev           vulkan-headers
+build -                       vulkan-loader
+build -                       molten-vk
+build libzmq3-dev             zeromq
+build nlohmann-json3-dev      nlohmann-json
+test  libgtest-dev            googletest
+test  libgmock-dev            -
+test  librapidcheck-dev       rapidcheck
+test  clang-format            clang-format
+test  clang-tidy              llvm
+test  python3-venv            python3
+test  libopenmpi-dev          open-mpi
+test  openmpi-bin             -
+test  chromium                -
+test  mesa-vulkan-drivers     -
 test  vulkan-validationlayers vulkan-validationlayers
-test  iproute2             -
-test  nftables             -
-test  tcpdump              -
+test  iproute2                -
+test  nftables                -
+test  tcpdump                 -
 quick_lint clang-tidy-22 -
 emulation qemu-user             -
 emulation g++-aarch64-linux-gnu -
@@ -90,6 +90,7 @@ install_with_brew() {
   export PKG_CONFIG_PATH="$prefix/opt/libedit/lib/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}"
   export PATH="$PATH:$prefix/opt/llvm/bin"
   for package in $(packages_of 3 "$@"); do
+    [[ $package != molten-vk || $(uname) == Darwin ]] || continue
     [[ -e $prefix/opt/$package ]] || missing+=("$package")
   done
   ((${#missing[@]})) || return 0

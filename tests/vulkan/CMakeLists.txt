@@ -35,3 +35,20 @@ foreach(size 4 8 16)
                            MESA_SHADER_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/shaders_${size})
   caravan_validated(vulkan_subgroups_of_${size} * ${subgroups_of_${size}})
 endforeach()
+
+# The first layer is nearest to the program. Loaders differ in which of these variables gives the order.
+set(system_layers /usr/share/vulkan/explicit_layer.d)
+
+# Told the narrow back end's limits, the validation layer holds it to them.
+caravan_validated(vulkan_within_low_limits Narrow*:-NarrowProducts.EveryQuantized* ${subgroups_of_8}
+                  VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation:VK_LAYER_CARAVAN_test
+                  VK_LAYER_PATH=${system_layers}:${layer_folder}
+                  CARAVAN_LAYER_KIND=discrete CARAVAN_LAYER_BINDING=262144 CARAVAN_LAYER_GROUPS=7)
+set_tests_properties(vulkan_within_low_limits PROPERTIES DEPENDS vulkan_subgroups_of_8)
+
+# The loader passes over a layer that it cannot find, and silence would then prove nothing.
+caravan_validated(vulkan_missing_barriers_are_reported Steps.AModelMatchesTheCpu ${subgroups_of_8}
+                  VK_INSTANCE_LAYERS=VK_LAYER_CARAVAN_test:VK_LAYER_KHRONOS_validation
+                  VK_LAYER_PATH=${layer_folder}:${system_layers} CARAVAN_LAYER_FAULT=no_barriers)
+set_tests_properties(vulkan_missing_barriers_are_reported PROPERTIES DEPENDS vulkan_subgroups_of_8
+                     FAIL_REGULAR_EXPRESSION VUID- PASS_REGULAR_EXPRESSION "Validation Error.*SYNC-HAZARD")

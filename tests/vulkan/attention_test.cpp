@@ -1,3 +1,4 @@
+#include "base/error.h"
 #include "cpu/attention_inputs.h"
 #include "model/batch.h"
 #include "vulkan/gpus.h"
@@ -202,14 +203,21 @@ using NarrowAttention = Narrow<Attention>;
 
 TEST_F(NarrowAttention, ACacheMayExceedABinding) {
   for (const KvType type : {KvType::f16, KvType::q8_0}) {
-    const Case test{{type, 2, 64}, {4, 2, 0, 0, 0.25F}, 1000};
-    ASSERT_GT(vulkan::cache_bytes(test.cache, 16), kNarrowBinding);
-    ASSERT_TRUE(vulkan::allows(narrowed(tested_gpu()).limits, test.cache, 20));
-    expect_sequences(test, {1100, 70}, {1, 1});
-    expect_sequences(test, {1100, 70}, {12, 70});
-    expect_copied_pages(test, 600);
+    const Case test{{type, 3, 64}, {5, 2, 1, 0, 0.25F}};
+    ASSERT_GT(vulkan::cache_bytes(test.cache, 12), kNarrowBinding);
+    ASSERT_TRUE(vulkan::allows(narrowed(tested_gpu()).limits, test.cache, 12));
+    expect_sequences(test, {600, 70}, {1, 1});
+    expect_sequences(test, {600, 70}, {12, 70});
+    expect_copied_pages(test, 380);
   }
   expect_weights({{KvType::f16, 2, 96}, {2, 1, 0, 0, 0.25F}, 340});
+}
+
+TEST_F(NarrowAttention, OneHeadsPagesMustFitABinding) {
+  const CacheShape shape{KvType::f16, 1, 64};
+  for (const int pages : {16, 17}) EXPECT_EQ(vulkan::allows(narrowed(tested_gpu()).limits, shape, pages), pages == 16);
+  EXPECT_THROW(shared->make_cache(shape, 17), Error);
+  expect_sequences({shape, {2, 2, 0, 0, 0.25F}}, {16 * kPageTokens}, {3});
 }
 
 TEST_F(NarrowAttention, HeadsAndSequencesMayOutnumberTheGroups) {

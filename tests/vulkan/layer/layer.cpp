@@ -1,5 +1,6 @@
 // VK_LAYER_CARAVAN_test: makes lavapipe pose as a GPU, logs calls and injects faults. It is steered by variables named
-// CARAVAN_LAYER_*, which tests/acceptance/posed_gpu.py describes. It takes every device to have the same driver.
+// CARAVAN_LAYER_*, which tests/acceptance/posed_gpu.py describes; BINDING and GROUPS also lower limits, and the fault
+// "no_barriers" drops the barriers between shaders. It takes every device to have the same driver.
 
 #include <fcntl.h>
 #include <unistd.h>
