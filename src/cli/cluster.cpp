@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "base/log.h"
-#include "base/size.h"
 #include "cli/commands.h"
 #include "cli/json_result.h"
 #include "cli/output.h"
@@ -31,12 +30,14 @@ class StatusReport {
     JsonResult device = described(facts.name, crew.addresses[index], "ready", "");
     device.text("device", facts.device);
     device.count("memory_budget_bytes", facts.memory_budget);
+    if (facts.gpu) device.count("gpu_budget_bytes", lent_bytes(facts));
     device.real("bytes_per_second", facts.bytes_per_second);
     device.real("latency_s", link.latency);
     device.real("link_bytes_per_second", link.bytes_per_second);
     json_.append("devices", device);
-    text_ += fmt::format("{}: ready\n  {}, {} of memory, reads weights at {:.1f} GB/s\n", crew.label(index),
-                         facts.device, format_size(facts.memory_budget), facts.bytes_per_second / 1e9);
+    text_ += fmt::format("{}: ready\n  {}, {}, reads weights at {:.1f} GB/s\n", crew.label(index), facts.device,
+                         memory_text(facts), facts.bytes_per_second / 1e9);
+    if (!facts.reason.empty()) text_ += fmt::format("  why this device: {}\n", facts.reason);
     if (index > 0)
       text_ += fmt::format("  link: {:.2f} ms, {:.0f} Mb/s\n", link.latency * 1e3, link.bytes_per_second * 8e-6);
   }

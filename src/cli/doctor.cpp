@@ -210,17 +210,20 @@ void examine_model(Report& report, const std::string& name, const Machine& machi
                    Wishes wishes) {
   const ModelFiles files(name, true);
   const DeviceChoice choice = choose_local_device(wishes, machine, isa, true);
-  wishes.gpu = choice.gpu;
+  const bool uses_cluster = wishes.options.uses_cluster();
+  if (!uses_cluster) wishes.gpu = choice.gpu;
   auto [spec, stored] = files.outline();
   ModelFacts model{std::move(spec), std::move(stored), files.is_gguf()};
   model.kept = copies_of(files, model);
   const Plan plan = make_plan(model, machine, wishes);
 
-  report_devices(report, device_text(machine, isa, model.spec, plan),
-                 device_reason(choice, model.spec, plan, wishes.options), choice);
+  report_devices(
+      report,
+      uses_cluster ? device_text(machine, isa, plan.threads, choice) : device_text(machine, isa, model.spec, plan),
+      device_reason(choice, model.spec, plan, wishes.options), choice);
   report_machine(report, machine, isa, plan.threads, wishes.options);
   report.table += '\n';
-  if (wishes.options.uses_cluster()) return report_cluster(report, model, wishes);
+  if (uses_cluster) return report_cluster(report, model, wishes);
   report_plan(report, model, plan, wishes.options);
   if (files.missing_bytes() > 0) report.row("download", "{}", format_size(files.missing_bytes()));
   if (plan.fits()) return report_speed(report, model.spec, plan, isa);

@@ -373,7 +373,9 @@ CLI::App& add_cluster(CLI::App& app, CommonArguments& common, ClusterArguments& 
   CLI::App& join = add_plain_command(command, "join", "Store the key that `cluster init` printed", common);
   add(join, "KEY", "", name(cluster.key), "The cluster key")->required();
   add_flag(join, "--force", cluster.force, "Replace another cluster's key");
-  add_workers(add_plain_command(command, "status", "Find and measure the devices", common), common.load);
+  CLI::App& status = add_plain_command(command, "status", "Find and measure the devices", common);
+  add_workers(status, common.load);
+  add_device(status, common.load);
   return command;
 }
 

@@ -9,11 +9,11 @@ constexpr size_t kHeadBytes = 2;  // the kind and the tag
 
 }  // namespace
 
-std::span<float> Exchange::share_of(const Sum& sum, int rank) const {
-  if (!sum.is_scattered) return sum.values;
-  const size_t blocks = (sum.values.size() + kWireBlock - 1) / kWireBlock;
-  const auto edge = [&](size_t index) { return std::min(sum.values.size(), blocks * index / ranks() * kWireBlock); };
-  return sum.values.subspan(edge(rank), edge(rank + 1) - edge(rank));
+std::span<float> Exchange::share_of(const Sum& sum, std::span<float> values, int rank) const {
+  if (!sum.is_scattered) return values;
+  const size_t blocks = (values.size() + kWireBlock - 1) / kWireBlock;
+  const auto edge = [&](size_t index) { return std::min(values.size(), blocks * index / ranks() * kWireBlock); };
+  return values.subspan(edge(rank), edge(rank + 1) - edge(rank));
 }
 
 Bytes Exchange::encoded(Tag tag, std::span<const float> values) const {
@@ -44,16 +44,17 @@ Bytes Exchange::receive(int rank, Tag tag, size_t floats) {
 
 void Exchange::start(Backend& backend, Buffer& partial, size_t floats) {
   const bool is_scattered = ranks() > 2 && wire_bytes(formation_.wire, floats) > formation_.scatter_above_bytes;
-  Sum& sum = sums_.emplace_back(Sum{backend.read(partial, floats), next_tag_, is_scattered});
+  Sum& sum = sums_.emplace_back(Sum{&backend, &partial, floats, next_tag_, is_scattered});
   if (floats == 0) return;
   next_tag_ += 2;
-  sum.own = encoded(sum.tag, share_of(sum, rank_));
+  const std::span<float> values = backend.read(partial, floats);
+  sum.own = encoded(sum.tag, share_of(sum, values, rank_));
   // Each starts with its next neighbour, so that no link takes everyone's first message.
   for (int step = 1; step < ranks(); ++step) {
     const int rank = (rank_ + step) % ranks();
     const int member = formation_.ranks[rank].member;
     if (is_scattered) {
-      transport_.send(member, encoded(sum.tag, share_of(sum, rank)));
+      transport_.send(member, encoded(sum.tag, share_of(sum, values, rank)));
     } else {
       transport_.send(member, sum.own);
     }
@@ -63,8 +64,15 @@ void Exchange::start(Backend& backend, Buffer& partial, size_t floats) {
 void Exchange::finish() {
   const Sum sum = std::move(sums_.front());
   sums_.pop_front();
-  if (sum.values.empty()) return;
-  const std::span<float> share = share_of(sum, rank_);
+  if (sum.floats == 0) return;
+  if (total_.size() < sum.floats) total_.assign(sum.floats, 0);
+  const std::span<float> values = std::span(total_).first(sum.floats);
+  add_up(sum, values);
+  sum.backend->write(*sum.buffer, values);
+}
+
+void Exchange::add_up(const Sum& sum, std::span<float> values) {
+  const std::span<float> share = share_of(sum, values, rank_);
   for (int rank = 0; rank < ranks(); ++rank) {
     if (rank == rank_) {
       decode(sum.own, share, rank > 0);
@@ -80,7 +88,8 @@ void Exchange::finish() {
   if (!sum.is_scattered) return;
   for (int step = 1; step < ranks(); ++step) transport_.send(formation_.ranks[(rank_ + step) % ranks()].member, total);
   for (int rank = 0; rank < ranks(); ++rank) {
-    if (rank != rank_) decode(receive(rank, tag, share_of(sum, rank).size()), share_of(sum, rank), false);
+    const std::span<float> theirs = share_of(sum, values, rank);
+    if (rank != rank_) decode(receive(rank, tag, theirs.size()), theirs, false);
   }
 }
 

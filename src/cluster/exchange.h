@@ -24,14 +24,17 @@ class Exchange final : public Collective {
  private:
   using Tag = uint8_t;
   struct Sum {
-    std::span<float> values;
+    Backend* backend;
+    Buffer* buffer;
+    size_t floats;
     Tag tag;  // of its parts; the next is that of its shares
     bool is_scattered;
     Bytes own;
   };
 
   int ranks() const { return static_cast<int>(formation_.ranks.size()); }
-  std::span<float> share_of(const Sum& sum, int rank) const;
+  std::span<float> share_of(const Sum& sum, std::span<float> values, int rank) const;
+  void add_up(const Sum& sum, std::span<float> values);
   Bytes encoded(Tag tag, std::span<const float> values) const;
   void decode(const Bytes& message, std::span<float> values, bool adds) const;
   Bytes receive(int rank, Tag tag, size_t floats);
@@ -41,6 +44,7 @@ class Exchange final : public Collective {
   const int rank_;
   Tag next_tag_ = 0;
   std::deque<Sum> sums_;
+  std::vector<float> total_;                 // what a back end gives to read may be a copy, and is gone by `finish`
   std::vector<std::map<Tag, Bytes>> early_;  // for each rank, what came before it was wanted
 };
 

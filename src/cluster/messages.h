@@ -12,7 +12,7 @@
 
 namespace caravan {
 
-inline constexpr uint32_t kProtocolVersion = 2;
+inline constexpr uint32_t kProtocolVersion = 3;
 
 enum class Say : uint8_t {
   describe,  // Sample; answered by DeviceFacts
@@ -34,6 +34,24 @@ struct Sample {
   uint64_t model_bytes = 0;
 };
 
+struct SpareCpu {
+  std::string device;
+  double bytes_per_second = 0;
+  double products_per_second = 0;
+};
+
+struct GpuFacts {
+  uint64_t memory_budget = 0;
+  bool shares_memory = false;  // what it holds counts against the machine's budget too
+  uint64_t binding_bytes = 0;  // these four are its limits
+  uint64_t buffer_bytes = 0;
+  uint32_t groups = 0;
+  bool integer_dot = false;
+  double round_trip_seconds = 0;      // what each exchange costs it
+  std::optional<SpareCpu> spare_cpu;  // that the root may use instead
+};
+
+// The device and the rates are the GPU's, if it lends one.
 struct DeviceFacts {
   std::string name;
   std::string device;
@@ -42,6 +60,8 @@ struct DeviceFacts {
   double bytes_per_second = 0;     // of weights, in decoding
   double products_per_second = 0;  // multiply-adds, in reading a prompt
   double sustained_share = 1;      // of those rates, what other programs leave
+  std::string reason;              // why `auto` took this device
+  std::optional<GpuFacts> gpu;
 };
 
 // How the members work together; the same for all.
@@ -61,6 +81,7 @@ struct Assignment {
   int rank = 0;
   std::vector<WeightType> types;  // of the slice's weights, in the order of tensor_specs
   std::vector<Digest> blocks;
+  bool on_gpu = false;
 };
 
 struct LoadReport {
@@ -80,13 +101,19 @@ struct Readout {
 };
 
 void fields(auto& visit, Sample& x) { visit(x.type, x.model_bytes); }
+void fields(auto& visit, SpareCpu& x) { visit(x.device, x.bytes_per_second, x.products_per_second); }
+void fields(auto& visit, GpuFacts& x) {
+  visit(x.memory_budget, x.shares_memory, x.binding_bytes, x.buffer_bytes, x.groups, x.integer_dot,
+        x.round_trip_seconds, x.spare_cpu);
+}
 void fields(auto& visit, DeviceFacts& x) {
-  visit(x.name, x.device, x.threads, x.memory_budget, x.bytes_per_second, x.products_per_second, x.sustained_share);
+  visit(x.name, x.device, x.threads, x.memory_budget, x.bytes_per_second, x.products_per_second, x.sustained_share,
+        x.reason, x.gpu);
 }
 void fields(auto& visit, Contact& x) { visit(x.member, x.address); }
 void fields(auto& visit, Formation& x) { visit(x.split, x.ranks, x.wire, x.scatter_above_bytes); }
 void fields(auto& visit, Assignment& x) {
-  visit(x.spec, x.slice, x.kv, x.capacity, x.formation, x.rank, x.types, x.blocks);
+  visit(x.spec, x.slice, x.kv, x.capacity, x.formation, x.rank, x.types, x.blocks, x.on_gpu);
 }
 void fields(auto& visit, LoadReport& x) { visit(x.received_bytes, x.storing_fault); }
 void fields(auto& visit, RowReadout& x) { visit(x.tokens, x.logits); }

@@ -9,7 +9,7 @@
 namespace caravan {
 namespace {
 
-// A stage has nothing to sum, but each sublayer shows that it is not stuck.
+// A stage has nothing to sum, but each sublayer shows that it is not stuck. A GPU runs them all later, in one go.
 class Stage final : public Collective {
  public:
   explicit Stage(Transport& transport) : transport_(transport) {}
@@ -76,6 +76,7 @@ Readout Rank::read_out(const Batch& batch) const {
   if (batch.reads_hidden && formation_.split == Split::tensor && rank_ != 0) return {};
   const size_t size = batch.reads_hidden ? shard_.spec.width : vocabulary.size();
   for (const Lane& lane : shard_.lanes) {
+    if (lane.readout_rows == 0 && &lane != &shard_.lanes.front()) continue;
     const std::span<const float> values = shard_.readout(lane);
     for (size_t row = 0; row < static_cast<size_t>(lane.readout_rows); ++row) {
       rows.push_back(candidates_of(values.subspan(row * size, size), vocabulary.begin, candidates[rows.size()]));

@@ -61,6 +61,7 @@ void Team::send_slices(const ModelSpec& spec, const TensorSource& source, const 
                           lineup_.formation,
                           static_cast<int>(rank),
                           BlockTable::types_of(spec, slice, weights)};
+    assignment.on_gpu = lineup_.gpu_ranks.contains(rank);
     BlockTable table(spec, slice, assignment.types);
     assignment.blocks = hashes(assignment, [&] {
       Hashes computed;

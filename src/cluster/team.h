@@ -3,6 +3,7 @@
 #include <deque>
 #include <functional>
 #include <optional>
+#include <set>
 
 #include "cluster/rank.h"
 #include "model/executor.h"
@@ -15,6 +16,7 @@ struct Lineup {
   std::vector<Slice> slices;  // for each rank
   KvType kv = KvType::f16;
   Capacity capacity;
+  std::set<size_t> gpu_ranks;
 };
 
 // The hashes of an assignment's blocks: remembered ones, or else those that `compute` reads the whole slice for.

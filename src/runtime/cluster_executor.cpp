@@ -7,7 +7,6 @@
 #include "base/log.h"
 #include "base/size.h"
 #include "runtime/cluster_records.h"
-#include "runtime/devices.h"
 
 namespace caravan {
 namespace {
@@ -64,7 +63,10 @@ void ClusterExecutor::disband() {
 }
 
 void ClusterExecutor::note_loss(const MemberLost& lost) {
-  log_info("lost {}: {}. Planning again.", crew_.label(lost.member), lost.what());
+  std::string_view cause = lost.what();
+  if (cause.ends_with('.')) cause.remove_suffix(1);
+  const DeviceFacts& facts = crew_.nodes[lost.member].facts;
+  log_info("lost {}{}: {}. Planning again.", crew_.label(lost.member), facts.gpu ? ", on " + facts.device : "", cause);
   const std::string& address = crew_.addresses[lost.member];
   (std::ranges::count(suspects_, address) == 0 ? suspects_ : shunned_).push_back(address);
   since_loss_ = {};
@@ -93,6 +95,7 @@ void ClusterExecutor::gather_and_plan(bool is_first) {
   most_nodes_ = std::max(most_nodes_, crew_.nodes.size() + crew_.absent.size());
   set_steady_weights(crew_.nodes, sample_);
   plan_ = make_cluster_plan(model_, wishes_, crew_.nodes, 2 * longest_sequence_);
+  crew_.nodes = plan_.nodes;
   if (!plan_.placement) {
     fail("{}{}", is_first ? "" : "A worker is missing, and the rest cannot go on until it is back. ",
          why_it_does_not_fit(crew_, plan_, wishes_));
@@ -108,10 +111,14 @@ void ClusterExecutor::form_team() {
   Formation formation{placement.split, {}, plan_.wire, placement.scatter_above_bytes};
   for (const int node : placement.nodes) formation.ranks.push_back({node, crew_.addresses[node]});
   crew_.transport = std::make_unique<CountingTransport>(std::move(crew_.transport), traffic_);
-  backend_ = open_backend(cpu::choose_isa(), crew_.nodes[0].facts.threads, placement.weight_bytes[0]);
+  Lineup lineup{formation, placement.slices, plan_.plan.kv, placement.capacity};
+  for (size_t rank = 0; rank < placement.nodes.size(); ++rank) {
+    if (crew_.nodes[placement.nodes[rank]].facts.gpu) lineup.gpu_ranks.insert(rank);
+  }
+  backend_ = recruiter_.own_device().open(model_.spec, lineup.slices[0], plan_.plan.tensors, lineup.kv, lineup.capacity,
+                                          lineup.gpu_ranks.contains(0));
   if (placement.split != Split::none) log_info("Loading; workers are sent the weights that they have not stored.");
-  team_.emplace(*crew_.transport, *backend_, model_.spec, *weights_,
-                Lineup{formation, placement.slices, plan_.plan.kv, placement.capacity},
+  team_.emplace(*crew_.transport, *backend_, model_.spec, *weights_, std::move(lineup),
                 remembered_hashes(stamp_, std::exchange(trusts_hashes_, false)));
   trusts_hashes_ = true;
   release_freed_memory();

@@ -13,6 +13,8 @@ namespace {
 // A sublayer may take this long, and so many times its prediction, before its worker counts as stuck.
 constexpr double kStuckSeconds = 10;
 constexpr double kStuckFactor = 20;
+// A GPU's driver compiles each shader at its first use.
+constexpr double kCompilingSeconds = 20;
 
 std::optional<Split> named_split(const LoadOptions& options) {
   if (options.split == "auto") return std::nullopt;
@@ -24,6 +26,11 @@ std::string share_text(const Placement& placement, size_t rank) {
   const auto all = std::accumulate(placement.weight_bytes.begin(), placement.weight_bytes.end(), 0.0);
   if (placement.split == Split::pipeline) return fmt::format("layers {} to {}", layers.begin + 1, layers.end);
   return fmt::format("{:.0f}% of the weights", 100 * static_cast<double>(placement.weight_bytes[rank]) / all);
+}
+
+std::string use_text(const DeviceFacts& facts, const Placement& placement, size_t rank) {
+  if (facts.gpu) return fmt::format("{} of {}", format_size(placement.gpu_bytes[rank]), memory_text(facts));
+  return fmt::format("{} of {}", format_size(placement.bytes[rank]), format_size(facts.memory_budget));
 }
 
 }  // namespace
@@ -60,8 +67,9 @@ ClusterPlan make_cluster_plan(const ModelFacts& model, const Wishes& wishes, std
                   options.batch.has_value(),
                   options.readout_rows()};
   };
-  const auto placed = [&](const Plan& plan) {
-    return place(demand_of(plan), nodes, named_split(options), plan.capacity.context, plan.capacity.batch_rows);
+  const std::vector<std::vector<Node>> ways = ways_to_lend(nodes);
+  const auto placed = [&](const Plan& plan, std::span<const Node> way) {
+    return place(demand_of(plan), way, named_split(options), plan.capacity.context, plan.capacity.batch_rows);
   };
 
   // Shares are chosen for a comfortable context. For the longest, memory and not speed would set them.
@@ -71,16 +79,26 @@ ClusterPlan make_cluster_plan(const ModelFacts& model, const Wishes& wishes, std
       options.expected_tokens > 0 ? wanted : std::min(wanted, std::max(needed_context, kComfortableContext));
   modest.options.from_disk = false;
   const Machine root{.usable_cores = nodes[0].facts.threads, .memory_budget = nodes[0].facts.memory_budget};
-  cluster.plan = make_plan(model, root, modest, [&](const Plan& plan) { return placed(plan).has_value(); });
-  const std::optional<Placement> placement = placed(cluster.plan);
+  cluster.plan = make_plan(model, root, modest, [&](const Plan& plan) {
+    return std::ranges::any_of(ways, [&](const auto& way) { return placed(plan, way).has_value(); });
+  });
+  std::optional<Placement> placement;
+  for (const std::vector<Node>& way : ways) {
+    std::optional<Placement> other = placed(cluster.plan, way);
+    if (placement && (!other || other->decode_seconds >= placement->decode_seconds)) continue;
+    placement = std::move(other);
+    cluster.nodes = way;
+  }
   if (!placement) return cluster;
 
   const Demand demand = demand_of(cluster.plan);
-  cluster.placement = with_longest_context(demand, nodes, *placement, wanted);
+  cluster.placement = with_longest_context(demand, cluster.nodes, *placement, wanted);
   cluster.plan.capacity = cluster.placement->capacity;
   for (size_t rank = 0; rank < placement->nodes.size(); ++rank) {
-    const double predicted = slowest_sublayer_seconds(demand, nodes[placement->nodes[rank]], *cluster.placement, rank);
-    cluster.stuck_seconds.push_back(kStuckSeconds + kStuckFactor * predicted);
+    const Node& node = cluster.nodes[placement->nodes[rank]];
+    const double predicted = slowest_sublayer_seconds(demand, node, *cluster.placement, rank);
+    cluster.stuck_seconds.push_back(kStuckSeconds + kStuckFactor * predicted +
+                                    (node.facts.gpu ? kCompilingSeconds : 0));
   }
   return cluster;
 }
@@ -115,10 +133,8 @@ std::vector<std::string> placement_text(const Crew& crew, const Placement& place
     const size_t rank = std::ranges::find(placement.nodes, index) - placement.nodes.begin();
     const std::string part =
         rank == placement.nodes.size()
-            ? fmt::format("left out: with its speed, its link and {} of memory it would not help",
-                          format_size(node.facts.memory_budget))
-            : fmt::format("{}, {} of {}", share_text(placement, rank), format_size(placement.bytes[rank]),
-                          format_size(node.facts.memory_budget));
+            ? fmt::format("left out: with its speed, its link and {} it would not help", memory_text(node.facts))
+            : fmt::format("{}, {}", share_text(placement, rank), use_text(node.facts, placement, rank));
     const std::string link = index == 0 ? "" : fmt::format(", {:.2f} ms away", node.link.latency * 1e3);
     lines.push_back(fmt::format("  {}: {}; {}, {:.1f} GB/s{}", crew.label(index), part, node.facts.device,
                                 node.facts.bytes_per_second / 1e9, link));
@@ -140,9 +156,10 @@ std::string why_it_does_not_fit(const Crew& crew, const ClusterPlan& nearest, co
   std::string budgets;
   uint64_t total = 0;
   for (size_t node = 0; node < crew.nodes.size(); ++node) {
+    const DeviceFacts& facts = crew.nodes[node].facts;
     budgets += fmt::format("{}{} {}", node == 0 ? "" : ", ", crew.label(node),
-                           format_size(crew.nodes[node].facts.memory_budget));
-    total += crew.nodes[node].facts.memory_budget;
+                           facts.gpu ? memory_text(facts) : format_size(facts.memory_budget));
+    total += lent_bytes(facts);
   }
   const Plan& plan = nearest.plan;
   return fmt::format(

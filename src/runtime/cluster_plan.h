@@ -11,6 +11,7 @@ struct ClusterPlan {
   Plan plan;  // the weights' types and where they come from, and the placement's capacity
   Wire wire = Wire::q8_0;
   std::optional<Placement> placement;  // empty if the model does not fit
+  std::vector<Node> nodes;             // as the placement uses them, some perhaps with a CPU in place of their GPU
   std::vector<double> stuck_seconds;   // for each rank: no sublayer should take this long
 };
 

@@ -4,12 +4,11 @@
 #include <thread>
 
 #include "base/encoding.h"
+#include "base/size.h"
 #include "cluster/discovery.h"
 #include "cluster/mpi_job.h"
 #include "runtime/cluster_records.h"
 #include "runtime/devices.h"
-#include "runtime/plan_text.h"
-#include "runtime/prediction.h"
 
 namespace caravan {
 namespace {
@@ -20,6 +19,7 @@ constexpr double kPatienceSeconds = 120;
 constexpr std::chrono::milliseconds kBusyPause{1000};
 // A device that sustains more than this is only showing the usual jitter.
 constexpr double kBusyShare = 0.7;
+constexpr size_t kLongestText = 600;
 
 // Members on one machine time themselves at once and disturb each other, so their figures are left as they are.
 void discount_busy_devices(std::span<Node> nodes) {
@@ -42,23 +42,11 @@ std::string Crew::label(size_t node) const {
                                                : addresses[node]);
 }
 
-DeviceFacts describe_this_device(const LoadOptions& options, const Sample& sample) {
-  release_freed_memory();
-  const Machine machine = probe_machine();
-  const cpu::Isa isa = cpu::choose_isa();
-  const int threads = options.threads.value_or(machine.usable_cores);
-  const uint64_t budget = memory_budget(machine, options);
-  const Speed speed = measure_speed(sample.type, sample.model_bytes, isa, threads, budget);
-  return {host_name(),
-          device_text(machine, isa.name, threads, false),
-          threads,
-          budget,
-          speed.bytes_per_second,
-          speed.products_per_second,
-          speed.sustained_share};
+std::string memory_text(const DeviceFacts& facts) {
+  return fmt::format("{} of {}memory", format_size(lent_bytes(facts)), facts.gpu ? "GPU " : "");
 }
 
-Recruiter::Recruiter(LoadOptions options) : options_(std::move(options)) {
+Recruiter::Recruiter(LoadOptions options) : options_(std::move(options)), own_(options_) {
   if (options_.mpi == nullptr) caller_.emplace(key_.emplace(ClusterKey::in_use()));
 }
 
@@ -111,12 +99,14 @@ void Recruiter::gather(Crew& crew, const Sample& sample, std::span<const std::st
     transport.watch(member, kPatienceSeconds);
     transport.send(member, packed(Say::describe, share));
   }
-  crew.nodes[0].facts = describe_this_device(options_, share);
+  crew.nodes[0].facts = own_.describe(share);
   for (int member = 1; member < members; ++member) {
     DeviceFacts& facts = crew.nodes[member].facts =
         opened(transport.receive(member), Say::describe).next<DeviceFacts>();
     facts.name = printable(facts.name);
-    facts.device = printable(facts.device);
+    facts.device = printable(facts.device, kLongestText);
+    facts.reason = printable(facts.reason, kLongestText);
+    if (facts.gpu && facts.gpu->spare_cpu) facts.gpu->spare_cpu->device = printable(facts.gpu->spare_cpu->device);
   }
   discount_busy_devices(crew.nodes);
   // Only now is every processor idle.

@@ -5,6 +5,7 @@
 
 #include "cluster/home_transport.h"
 #include "runtime/options.h"
+#include "runtime/own_device.h"
 #include "runtime/placement.h"
 
 namespace caravan {
@@ -23,7 +24,7 @@ struct Crew {
 // Finds, claims and measures the workers that the options name. Must outlive its crews.
 class Recruiter {
  public:
-  // Throws if there is no cluster key.
+  // Throws if there is no cluster key, or as OwnDevice does.
   explicit Recruiter(LoadOptions options);
 
   // Throws MemberLost, leaving what is known in `crew`, if a worker is lost meanwhile. Calls none of `shunned`.
@@ -31,6 +32,7 @@ class Recruiter {
   // Whether a worker could be used now that is not in `crew`, which stays as it is.
   bool sees_another(const Crew& crew, std::span<const std::string> shunned);
 
+  const OwnDevice& own_device() const { return own_; }
   bool discovers() const { return options_.workers == "auto"; }
   // The workers that answered beacons when they were last sent.
   const std::vector<Address>& discovered() const { return discovered_; }
@@ -44,10 +46,11 @@ class Recruiter {
   const LoadOptions options_;
   std::optional<ClusterKey> key_;
   std::optional<Caller> caller_;  // neither, under MPI
+  OwnDevice own_;
   std::vector<Address> discovered_;
 };
 
-// This device, timed for about half a second.
-DeviceFacts describe_this_device(const LoadOptions& options, const Sample& sample);
+// "7.2 GiB of GPU memory"
+std::string memory_text(const DeviceFacts& facts);
 
 }  // namespace caravan

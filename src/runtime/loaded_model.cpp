@@ -186,8 +186,9 @@ void LoadedModel::load(const Setting& setting) {
   Plan plan = parts.cluster ? parts.cluster->plan().plan : plan_or_refuse(model, machine, wishes);
   if (tenancy != nullptr && !parts.cluster) settle_in(model, machine, wishes, *tenancy, plan);
   if (options.needs_text) tokenizer();
-  parts.device = device_text(machine, isa, spec, plan);
-  parts.device_reason = caravan::device_reason(devices, spec, plan, options);
+  const DeviceFacts* root = parts.cluster ? &parts.cluster->crew().nodes[0].facts : nullptr;
+  parts.device = root != nullptr ? root->device : device_text(machine, isa, spec, plan);
+  parts.device_reason = root != nullptr ? root->reason : caravan::device_reason(devices, spec, plan, options);
   const auto announce = [&] {
     log_device(device_line(parts.device, parts.device_reason), setting.machine, setting.isa, plan);
     log_plan(model, plan, setting.wishes);
@@ -229,9 +230,10 @@ const std::optional<ChatTemplate>& LoadedModel::chat_template() {
 
 std::string LoadedModel::device() const {
   const std::optional<ClusterUse> use = cluster();
-  if (!use || use->nodes == 1) return parts_->device;
-  return fmt::format("{} and {} worker{}, {} split", parts_->device, use->nodes - 1, use->nodes == 2 ? "" : "s",
-                     use->split);
+  if (!use) return parts_->device;
+  const std::string& root = parts_->cluster->crew().nodes[0].facts.device;
+  if (use->nodes == 1) return root;
+  return fmt::format("{} and {} worker{}, {} split", root, use->nodes - 1, use->nodes == 2 ? "" : "s", use->split);
 }
 
 std::string LoadedModel::device_reason() const { return parts_->device_reason; }

@@ -24,7 +24,7 @@ std::string why_declined(const Plan& plan) {
 
 DeviceChoice choose_local_device(const Wishes& wishes, const Machine& machine, const cpu::Isa& isa, bool surveys) {
   const LoadOptions& options = wishes.options;
-  if (options.uses_cluster()) return {};  // its root chooses as it gathers the workers
+  if (options.uses_cluster() && !surveys) return {};  // its root chooses as it gathers the workers
   if (options.gpu_layers == 0) return {.reason = "--gpu-layers is 0"};
   return choose_device(wishes.device, isa, options.threads.value_or(machine.usable_cores),
                        {options.max_memory, surveys});

@@ -23,9 +23,9 @@ struct MadeUpShape {
   uint64_t bytes() const { return row_bytes(type, static_cast<int64_t>(weights())); }
 };
 
-using BackendOpener = std::function<std::unique_ptr<Backend>(const Workload& workload, size_t weight_bytes)>;
+using BackendOpener = std::function<std::shared_ptr<Backend>(const Workload& workload, size_t weight_bytes)>;
 
-// One sequence of a model with seeded weights and tokens, on a back end of its own. It needs no file.
+// One sequence of a model with seeded weights and tokens. It needs no file.
 class MadeUpModel {
  public:
   // `capacity` has no pages yet.
@@ -35,7 +35,7 @@ class MadeUpModel {
   std::span<const float> run(int first_position, int rows, int readout_rows);
 
  private:
-  std::unique_ptr<Backend> backend_;
+  std::shared_ptr<Backend> backend_;
   std::optional<Shard> shard_;
   PageTable pages_;
 };

@@ -7,6 +7,7 @@
 
 #include "cluster/received_weights.h"
 #include "runtime/footprint.h"
+#include "runtime/gpu_footprint.h"
 #include "runtime/plan.h"
 #include "runtime/prediction.h"
 #include "runtime/shares.h"
@@ -26,6 +27,10 @@ constexpr uint64_t kWorkerBytes = uint64_t{24} << 20;
 // The processor's time to send and receive one more message, and to round, encrypt and add its bytes.
 constexpr double kSecondsPerMessage = 40e-6;
 constexpr double kSecondsPerWireByte = 4e-9;
+// Of a slice that a GPU's limits forbid, the next attempt keeps this much.
+constexpr double kRoomBeyondLimits = 0.8;
+
+double ratio(uint64_t part, uint64_t whole) { return static_cast<double>(part) / static_cast<double>(whole); }
 
 // What one token costs a rank, between the points at which ranks wait for each other.
 struct Work {
@@ -54,16 +59,16 @@ class Placer {
     uint64_t budgets = 0;
     for (const int node : placement.nodes) {
       shares.push_back(nodes_[node].weight);
-      budgets += nodes_[node].facts.memory_budget;
+      const DeviceFacts& facts = nodes_[node].facts;
+      budgets += facts.memory_budget + (facts.gpu ? facts.gpu->memory_budget : 0);
     }
     for (int round = 0; round < kMostRebalancings; ++round) {
       placement.slices = slices_of(split, shares);
       if (fits(placement)) return predicted(std::move(placement));
-      if (std::accumulate(placement.bytes.begin(), placement.bytes.end(), uint64_t{0}) > budgets) break;
+      const uint64_t on_gpus = std::accumulate(placement.gpu_bytes.begin(), placement.gpu_bytes.end(), uint64_t{0});
+      if (std::accumulate(placement.bytes.begin(), placement.bytes.end(), on_gpus) > budgets) break;
       for (size_t rank = 0; rank < shares.size(); ++rank) {
-        const double room = static_cast<double>(node_of(placement, rank).facts.memory_budget) /
-                            static_cast<double>(placement.bytes[rank]);
-        if (room < 1) shares[rank] *= std::min(room, 0.97);
+        if (placement.room[rank] < 1) shares[rank] *= std::min(placement.room[rank], 0.97);
       }
     }
     return std::nullopt;
@@ -77,23 +82,18 @@ class Placer {
     return capacity;
   }
 
-  // Sets the placement's bytes.
+  // Sets the placement's bytes and room.
   bool fits(Placement& placement) const {
-    placement.bytes.clear();
-    placement.weight_bytes.clear();
-    bool all_fit = true;
-    for (size_t rank = 0; rank < placement.slices.size(); ++rank) {
-      const Slice& slice = placement.slices[rank];
+    const size_t ranks = placement.slices.size();
+    placement.bytes = placement.gpu_bytes = placement.weight_bytes = std::vector<uint64_t>(ranks);
+    placement.room.assign(ranks, INFINITY);
+    for (size_t rank = 0; rank < ranks; ++rank) {
       const DeviceFacts& facts = node_of(placement, rank).facts;
-      uint64_t weights = 0;
-      for (const auto& [tensor, type] : weights_) weights += resident_bytes(spec_, slice, tensor, type);
-      placement.weight_bytes.push_back(weights);
-      placement.bytes.push_back(weights + cache_bytes(spec_, slice, demand_.kv, placement.capacity.pages) +
-                                working_bytes(spec_, slice, demand_.tensors, placement.capacity, facts.threads) +
-                                network_bytes(placement, rank));
-      all_fit = all_fit && placement.bytes.back() <= facts.memory_budget;
+      facts.gpu ? size_on_gpu(placement, rank, *facts.gpu) : size_on_cpu(placement, rank, facts.threads);
+      placement.bytes[rank] += network_bytes(placement, rank);
+      placement.room[rank] = std::min(placement.room[rank], ratio(facts.memory_budget, placement.bytes[rank]));
     }
-    return all_fit;
+    return std::ranges::min(placement.room) >= 1;
   }
 
   // Bytes of weights, or else multiply-adds.
@@ -117,6 +117,26 @@ class Placer {
  private:
   const Node& node_of(const Placement& placement, size_t rank) const { return nodes_[placement.nodes[rank]]; }
 
+  void size_on_cpu(Placement& placement, size_t rank, int threads) const {
+    const Slice& slice = placement.slices[rank];
+    for (const auto& [tensor, type] : weights_)
+      placement.weight_bytes[rank] += resident_bytes(spec_, slice, tensor, type);
+    placement.bytes[rank] = placement.weight_bytes[rank] +
+                            cache_bytes(spec_, slice, demand_.kv, placement.capacity.pages) +
+                            working_bytes(spec_, slice, demand_.tensors, placement.capacity, threads);
+  }
+
+  void size_on_gpu(Placement& placement, size_t rank, const GpuFacts& gpu) const {
+    const GpuFootprint bytes =
+        gpu_footprint(spec_, placement.slices[rank], demand_.tensors, demand_.kv, placement.capacity,
+                      {gpu.binding_bytes, gpu.buffer_bytes, gpu.groups, gpu.integer_dot});
+    placement.weight_bytes[rank] = bytes.weights;
+    placement.gpu_bytes[rank] = bytes.on_device();
+    placement.bytes[rank] = bytes.host + (gpu.shares_memory ? bytes.on_device() : 0);
+    placement.room[rank] = ratio(gpu.memory_budget, bytes.on_device());
+    if (!bytes.is_allowed) placement.room[rank] = std::min(placement.room[rank], kRoomBeyondLimits);
+  }
+
   // A lone token waits for the rank that happens to hold most of its experts; a prompt evens that out.
   static double experts_met(const ExpertSpec& experts, int held, bool is_lone_token) {
     const double share = static_cast<double>(held) / experts.count;
@@ -139,8 +159,9 @@ class Placer {
     const Capacity& capacity = placement.capacity;
     const size_t ranks = placement.nodes.size();
     const size_t floats = static_cast<size_t>(capacity.batch_rows) * spec_.width;
-    const uint64_t rows =
-        placement.split == Split::tensor ? 6 * wire_bytes(demand_.wire, floats) : (3 + ranks) * floats * sizeof(float);
+    const uint64_t rows = placement.split == Split::tensor
+                              ? 6 * wire_bytes(demand_.wire, floats) + floats * sizeof(float)
+                              : (3 + ranks) * floats * sizeof(float);
     const uint64_t logits = (rank == 0 ? 3 + ranks : 4) * sizeof(float) * capacity.readout_rows * spec_.vocabulary;
     const uint64_t blocks =
         rank == 0 ? (ranks + 3) * kBlockBytes : ReceivedWeights::buffer_bytes(node_of(placement, rank).facts.threads);
@@ -196,7 +217,11 @@ class Placer {
           static_cast<uint64_t>(round * link.bytes_per_second * ranks / ((ranks - 1) * (ranks - 2)));
     }
     const double exchanges = 2 * static_cast<double>(spec_.layers.size()) + 1;
-    placement.decode_seconds += exchanges * std::min(direct, scattered) + 2 * link.latency;
+    double handover = 0;
+    for (const int node : placement.nodes) {
+      if (const auto& gpu = nodes_[node].facts.gpu) handover = std::max(handover, gpu->round_trip_seconds);
+    }
+    placement.decode_seconds += exchanges * (std::min(direct, scattered) + handover) + 2 * link.latency;
     const double sent = exchanges * scattered_bytes;
     placement.prefill_seconds =
         std::max(placement.prefill_seconds + sent * kSecondsPerWireByte, sent / link.bytes_per_second);
@@ -232,13 +257,37 @@ std::vector<std::vector<int>> teams_of(std::span<const Node> nodes) {
   };
   add_best([](const Node& node) { return -node.weight; });
   add_best([](const Node& node) { return node.link.latency; });
-  add_best([](const Node& node) { return -static_cast<double>(node.facts.memory_budget); });
+  add_best([](const Node& node) { return -static_cast<double>(lent_bytes(node.facts)); });
   std::vector<std::vector<int>> by_size(teams.begin(), teams.end());
   std::ranges::stable_sort(by_size, {}, &std::vector<int>::size);
   return by_size;
 }
 
 }  // namespace
+
+uint64_t lent_bytes(const DeviceFacts& facts) {
+  if (!facts.gpu) return facts.memory_budget;
+  return std::min(facts.gpu->memory_budget, facts.gpu->shares_memory ? facts.memory_budget : UINT64_MAX);
+}
+
+std::vector<std::vector<Node>> ways_to_lend(std::span<const Node> nodes) {
+  const auto gain = [](const Node& node) {
+    const DeviceFacts& facts = node.facts;
+    return facts.gpu && facts.gpu->spare_cpu ? ratio(facts.memory_budget + 1, lent_bytes(facts) + 1) : 0;
+  };
+  std::vector<std::vector<Node>> ways = {{nodes.begin(), nodes.end()}};
+  for (std::vector<Node> way = ways[0];; ways.push_back(way)) {
+    Node& node = *std::ranges::max_element(way, {}, gain);
+    if (gain(node) == 0) return ways;
+    DeviceFacts& facts = node.facts;
+    const SpareCpu cpu = *facts.gpu->spare_cpu;
+    facts.reason = fmt::format("the model fits, or runs faster, without {}", facts.device);
+    facts.device = cpu.device;
+    facts.bytes_per_second = node.weight = cpu.bytes_per_second;
+    facts.products_per_second = cpu.products_per_second;
+    facts.gpu.reset();
+  }
+}
 
 std::optional<Placement> place(const Demand& demand, std::span<const Node> nodes, std::optional<Split> split,
                                int context, int batch) {
@@ -281,9 +330,10 @@ double slowest_sublayer_seconds(const Demand& demand, const Node& node, const Pl
   // Attention runs in floats, at a quarter of the rate of bytes.
   const double layer_products = (products.attention + products.feed_forward) / slice.layers.size() + 4 * scores;
   const double layer_bytes = (bytes.attention + bytes.feed_forward) / slice.layers.size();
-  return (layer_products * capacity.batch_rows + products.readout * capacity.readout_rows) /
+  const int layers = node.facts.gpu && placement.split != Split::tensor ? slice.layers.size() : 1;
+  return (layers * layer_products * capacity.batch_rows + products.readout * capacity.readout_rows) /
              node.facts.products_per_second +
-         (layer_bytes + bytes.readout) / node.facts.bytes_per_second;
+         (layers * layer_bytes + bytes.readout) / node.facts.bytes_per_second;
 }
 
 }  // namespace caravan

@@ -15,6 +15,11 @@ struct Node {
   double weight = 0;  // shares follow this, which is a steadied facts.bytes_per_second
 };
 
+// The memory that holds its slice.
+uint64_t lent_bytes(const DeviceFacts& facts);
+// The nodes as they are, and then with one more spare CPU each time in place of a GPU, by the memory that it gains.
+std::vector<std::vector<Node>> ways_to_lend(std::span<const Node> nodes);
+
 struct Demand {
   const ModelSpec& spec;
   const TensorTable& tensors;  // in the types they run in
@@ -34,10 +39,12 @@ struct Placement {
   Capacity capacity;
   uint64_t scatter_above_bytes = 0;
 
-  std::vector<uint64_t> bytes;         // the most that is resident, for each rank
-  std::vector<uint64_t> weight_bytes;  // of that
-  double decode_seconds = 0;           // for a token of one sequence, with an empty context
-  double prefill_seconds = 0;          // for a token of a long prompt
+  std::vector<uint64_t> bytes;      // the most that is resident, for each rank
+  std::vector<uint64_t> gpu_bytes;  // also in `bytes`, if the GPU shares the machine's memory
+  std::vector<uint64_t> weight_bytes;
+  std::vector<double> room;    // the share of its slice that each rank could hold; 1 or more if it fits
+  double decode_seconds = 0;   // for a token of one sequence, with an empty context
+  double prefill_seconds = 0;  // for a token of a long prompt
 };
 
 // The fastest at decoding of those that fit. With no `split`, it may leave devices out, or use the root alone; with
@@ -48,7 +55,8 @@ std::optional<Placement> place(const Demand& demand, std::span<const Node> nodes
 // The same slices, with the longest context up to `wanted` for which they have room.
 Placement with_longest_context(const Demand& demand, std::span<const Node> nodes, Placement placement, int wanted);
 
-// A generous guess at a rank's slowest sublayer: a whole batch, at the end of the context.
+// A generous guess at a rank's slowest sublayer: a whole batch, at the end of the context. A stage on a
+// GPU shows no progress between sublayers, so all of them count.
 double slowest_sublayer_seconds(const Demand& demand, const Node& node, const Placement& placement, size_t rank);
 
 }  // namespace caravan

@@ -1,9 +1,8 @@
 #include "runtime/trial.h"
 
-#include <fmt/core.h>
-
 #include <cmath>
 
+#include "base/log.h"
 #include "runtime/devices.h"
 #include "runtime/open_gpu.h"
 #include "runtime/timing.h"
@@ -20,6 +19,9 @@ constexpr int kPromptRows = 128;
 // A larger model is tried only if the smaller one's rate would run it in this time.
 constexpr double kLongestStep = 0.15;
 constexpr double kLongestPrompt = 0.6;
+
+// A quantized product rounds its inputs to 8 bits, so the last bit of a sum can tip one of them.
+double error_limit(WeightType type) { return is_quantized(type) ? 0.08 : 0.01; }
 
 std::vector<float> logits_in_batches(MadeUpModel& model, std::initializer_list<int> batches) {
   std::vector<float> logits;
@@ -56,7 +58,8 @@ BackendOpener cpu_opener(const cpu::Isa& isa, int threads) {
 }
 
 BackendOpener gpu_opener(const vulkan::Gpu& gpu, int threads) {
-  return [=](const Workload& workload, size_t /*weight_bytes*/) { return open_gpu(gpu, workload, threads); };
+  const std::shared_ptr<Backend> backend = open_gpu(gpu, {}, threads);
+  return [=](const Workload& /*workload*/, size_t /*weight_bytes*/) { return backend; };
 }
 
 double relative_error(std::span<const float> expected, std::span<const float> found, size_t row_size) {
@@ -74,8 +77,6 @@ double relative_error(std::span<const float> expected, std::span<const float> fo
   return worst;
 }
 
-double error_limit(WeightType type) { return is_quantized(type) ? 0.08 : 0.01; }
-
 std::string check_device(const BackendOpener& device, const BackendOpener& reference, WeightType type) {
   const MadeUpShape shape{2, 256, 512, kCheckedVocabulary, type};
   const Capacity capacity{.context = kCheckedTokens, .batch_rows = kCheckedTokens, .readout_rows = kCheckedTokens};
@@ -85,6 +86,7 @@ std::string check_device(const BackendOpener& device, const BackendOpener& refer
   const std::vector<float> pieces = logits_in_batches(tried, {1, 3, kCheckedTokens - 5, 1});
   const double error = relative_error(logits_in_batches(trusted, {kCheckedTokens}), pieces, kCheckedVocabulary);
   const std::string_view name = type_info(type).name;
+  log_detail("check: with {} weights, the logits differ from the CPU's by {:.2g}%", name, 100 * error);
   if (std::isinf(error)) return fmt::format("with {} weights its logits are not numbers", name);
   if (error > error_limit(type)) {
     return fmt::format("with {} weights its logits differ from the CPU's by {:.3g}%", name, 100 * error);
@@ -116,7 +118,7 @@ Pace time_device(const BackendOpener& device, WeightType type, uint64_t most_byt
 
 double time_round_trip(const BackendOpener& device) {
   const std::vector<float> row(2048, 1);
-  const std::unique_ptr<Backend> backend = device({.read_floats = row.size()}, 0);
+  const std::shared_ptr<Backend> backend = device({.read_floats = row.size()}, 0);
   const std::unique_ptr<Buffer> buffer = backend->make_buffer(row.size());
   const auto trip = [&] {
     backend->write(*buffer, row);

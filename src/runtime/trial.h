@@ -12,12 +12,11 @@
 namespace caravan {
 
 BackendOpener cpu_opener(const cpu::Isa& isa, int threads);
+// Opens the GPU at once, and gives that back end every time: each new one would compile its shaders again.
 BackendOpener gpu_opener(const vulkan::Gpu& gpu, int threads);
 
 // The root mean square of the differences over that of `expected`, in the worst row. Infinite for a NaN.
 double relative_error(std::span<const float> expected, std::span<const float> found, size_t row_size);
-// Back ends round a quantized product's inputs in their own ways.
-double error_limit(WeightType type);
 
 // How the device's logits for weights of this type go wrong, as a clause; empty if they do not.
 std::string check_device(const BackendOpener& device, const BackendOpener& reference, WeightType type);

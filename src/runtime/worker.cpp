@@ -2,13 +2,11 @@
 
 #include "base/home.h"
 #include "base/log.h"
-#include "base/size.h"
 #include "cluster/discovery.h"
 #include "cluster/mpi_job.h"
 #include "cluster/serve.h"
 #include "runtime/crew.h"
 #include "runtime/devices.h"
-#include "runtime/footprint.h"
 #include "runtime/plan_text.h"
 
 namespace caravan {
@@ -16,34 +14,32 @@ namespace {
 
 class ThisDevice final : public Lender {
  public:
-  ThisDevice(const LoadOptions& options, uint64_t max_disk) : options_(options), isa_(cpu::choose_isa()) {
-    const Machine machine = probe_machine();
-    threads = options.threads.value_or(machine.usable_cores);
+  ThisDevice(const LoadOptions& options, uint64_t max_disk) : own_(options) {
+    threads = own_.threads();
     block_folder = caravan_home() / "shards" / "v1";
     disk_cap = max_disk;
-    log_info("device: {}; lends {} of memory", device_text(machine, isa_.name, threads, false),
-             format_size(memory_budget(machine, options)));
-    for (const std::string& warning : slowness_warnings(machine, isa_.name, threads)) log_info("{}", warning);
+    const DeviceFacts facts = own_.facts();
+    log_info("device: {}; lends {}{}{}", facts.device, memory_text(facts), facts.reason.empty() ? "" : "; ",
+             facts.reason);
+    if (facts.gpu) return;
+    for (const std::string& warning : slowness_warnings(probe_machine(), cpu::choose_isa().name, threads))
+      log_info("{}", warning);
   }
 
-  DeviceFacts describe(const Sample& sample) override { return describe_this_device(options_, sample); }
+  DeviceFacts describe(const Sample& sample) override { return own_.describe(sample); }
 
   std::unique_ptr<Backend> open_backend(const Assignment& assignment) override {
-    uint64_t bytes = 0;
-    size_t held = 0;
+    TensorTable held;
+    size_t count = 0;
     for (const TensorSpec& tensor : tensor_specs(assignment.spec)) {
       if (!holds(assignment.slice, assignment.spec, tensor)) continue;
-      bytes += resident_bytes(assignment.spec, assignment.slice, tensor, assignment.types.at(held++));
+      held[tensor.name] = {assignment.types.at(count++), shape_of(assignment.spec, tensor)};
     }
-    if (const uint64_t budget = memory_budget(probe_machine(), options_); bytes > budget) {
-      fail("it has {} of memory to lend now, and its weights are {}", format_size(budget), format_size(bytes));
-    }
-    return caravan::open_backend(isa_, threads, bytes);
+    return own_.open(assignment.spec, assignment.slice, held, assignment.kv, assignment.capacity, assignment.on_gpu);
   }
 
  private:
-  const LoadOptions& options_;
-  const cpu::Isa isa_;
+  OwnDevice own_;
 };
 
 }  // namespace

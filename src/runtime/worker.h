@@ -14,7 +14,7 @@ struct WorkerOptions {
   uint64_t max_disk = uint64_t{32} << 30;
 };
 
-// Lends this device to one root after another, for good. Of `load`, the threads and the memory apply.
+// Lends this device to one root after another, for good. Of `load`, the device, the threads and the memory apply.
 [[noreturn]] void run_worker(const WorkerOptions& options, const LoadOptions& load);
 // The same for the one session of `load.mpi`.
 void run_mpi_worker(const LoadOptions& load);

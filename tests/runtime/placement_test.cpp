@@ -60,6 +60,47 @@ TEST_F(Placing, AFastDeviceHoldsNoMoreThanItsMemory) {
   }
 }
 
+Node gpu_node(double gigabytes_per_second, double gibibytes, double host_gibibytes, bool shares_memory = false) {
+  Node lender = node(gigabytes_per_second, host_gibibytes);
+  lender.facts.gpu = {static_cast<uint64_t>(gibibytes * kGiB), shares_memory, 4 * kGiB - 1, 4 * kGiB - 1, 65535};
+  return lender;
+}
+
+TEST_F(Placing, AGpuHoldsWhatItsOwnMemoryAllowsAndLittleOfTheMachines) {
+  for (const Split split : {Split::tensor, Split::pipeline}) {
+    const Placement placement = on({node(10, 8), gpu_node(300, 2, 1)}, split).value();
+    EXPECT_LE(placement.gpu_bytes[1], 2 * kGiB);
+    EXPECT_GT(placement.gpu_bytes[1], 3 * kGiB / 2);
+    EXPECT_LT(placement.bytes[1], kGiB / 2);
+    EXPECT_EQ(placement.gpu_bytes[0], 0U);
+  }
+}
+
+TEST_F(Placing, AGpuThatSharesMemoryCountsOnceAgainstTheMachine) {
+  const Placement placement = on({node(10, 8), gpu_node(300, 16, 2, true)}, Split::pipeline).value();
+  EXPECT_LE(placement.bytes[1], 2 * kGiB);
+  EXPECT_GT(placement.bytes[1], placement.gpu_bytes[1]);
+  EXPECT_GT(placement.gpu_bytes[1], 5 * kGiB / 4);
+}
+
+TEST_F(Placing, EveryExchangeWaitsForAGpuToHandItsSumOver) {
+  std::vector<Node> nodes = {node(10, 8), gpu_node(10, 8, 8)};
+  const double at_once = on(nodes, Split::tensor)->decode_seconds;
+  nodes[1].facts.gpu->round_trip_seconds = 1e-3;
+  EXPECT_NEAR(on(nodes, Split::tensor)->decode_seconds - at_once, 65e-3, 1e-6);
+}
+
+TEST_F(Placing, ASpareCpuStandsInForASmallGpu) {
+  std::vector<Node> nodes = {node(10, 1), gpu_node(300, 1, 64), gpu_node(300, 1, 64)};
+  nodes[2].facts.gpu->spare_cpu = {"cpu", 20e9, 200e9};
+  const std::vector<std::vector<Node>> ways = ways_to_lend(nodes);
+  ASSERT_EQ(ways.size(), 2U);
+  EXPECT_FALSE(on(ways[0]));
+  EXPECT_TRUE(on(ways[1]));
+  EXPECT_TRUE(ways[1][1].facts.gpu);
+  EXPECT_EQ(ways[1][2].facts.device, "cpu");
+}
+
 TEST(Shares, AnyWeightsCoverEveryAxisOnceAndCutNoBlock) {
   std::mt19937 random(1);
   for (int round = 0; round < 100; ++round) {
