@@ -183,12 +183,15 @@ def test_a_small_gpu_gets_the_layers_that_fit(caravan, smollm, tmp_path):
 
 
 def test_served_models_take_turns_on_a_gpu_that_holds_one(caravan, speaker, tmp_path):
-    posed = PosedGpu(caravan, tmp_path, memory=200 * MIB)
+    options = (speaker.folder, *EXACT, "--context", 32768, "--batch", 8, "--device", "vulkan")
+    needed = caravan.json("doctor", *options, env=lavapipe())["gpu_bytes"]
+    # A quarter of it is headroom.
+    posed = PosedGpu(caravan, tmp_path, memory=2 * needed)
     machine = Machine(caravan, tmp_path)
     machine.add_download("org/a", speaker.folder)
-    with machine.serve(speaker.folder, *EXACT, "--context", 32768, "--device", "vulkan", **posed.env) as client:
+    with machine.serve(*options, **posed.env) as client:
         for model in ("speaker", "org/a", "speaker"):
             assert ask(client, model) == speaker.answer[:8]
             assert [(found["name"], found["gpu_layers"]) for found in client.status()["models"]] == [(model, 2)]
         listed = client.call("/api/ps").json()["models"][0]
-        assert listed["size_vram"] == listed["size"] > 100 * MIB
+        assert listed["size_vram"] == listed["size"] >= needed

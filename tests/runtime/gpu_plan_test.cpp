@@ -113,12 +113,12 @@ TEST_F(GpuPlan, NoLayerFittingIsTheCpuWithAReasonOrAnErrorWithFigures) {
 
 TEST_F(GpuPlan, KeepsToTheLimitsOfTheDevice) {
   vulkan::Gpu narrow = discrete(24 * kGiB);
-  narrow.limits.binding_bytes = 32 * kMiB;
-  const Plan planned = plan(16 * kGiB, narrow, {.scoring = true});
+  narrow.limits.binding_bytes = 6 * kMiB;
+  const Plan planned = plan(16 * kGiB, narrow);
   ASSERT_TRUE(planned.gpu);
   EXPECT_TRUE(planned.gpu->bytes.is_allowed);
   EXPECT_LT(planned.capacity.batch_rows, 512);
-  EXPECT_THAT(reason(plan(16 * kGiB, narrow, {.context = 4096, .batch = 4096})), HasSubstr("binds at most 32"));
+  EXPECT_THAT(reason(plan(16 * kGiB, narrow, {.context = 4096, .batch = 4096})), HasSubstr("binds at most 6"));
 }
 
 TEST_F(GpuPlan, WeightsFromDiskStayOnTheCpu) {
