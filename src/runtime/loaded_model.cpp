@@ -154,7 +154,7 @@ LoadedModel::LoadedModel(const std::string& name, const LoadOptions& options, co
   try {
     load(setting);
   } catch (const GpuFailure& failure) {
-    if (wishes.demands_gpu()) throw;
+    if (wishes.demands_gpu()) throw Error(failure.advice());
     setting.devices = {.reason = fmt::format("the GPU failed while the model was loading: {}", failure.what())};
     wishes.gpu.reset();
     log_detail("Loading again on the CPU, since {}", setting.devices.reason);

@@ -19,6 +19,15 @@ void take_first_step(Shard& shard, const Capacity& capacity) {
 
 }  // namespace
 
+GpuFailure::GpuFailure(const Error& cause)
+    : Error(cause), lacks_memory_(dynamic_cast<const vulkan::OutOfMemory*>(&cause) != nullptr) {}
+
+std::string GpuFailure::advice() const {
+  return fmt::format("{} {}, or use --device cpu.", what(),
+                     lacks_memory_ ? "Close other programs that use it, lower --gpu-layers or --context"
+                                   : "Try again; if it recurs, lower --batch, update the driver");
+}
+
 LocalPipeline::LocalPipeline(const ModelSpec& spec, const Plan& plan, const cpu::Isa& isa,
                              std::unique_ptr<TensorSource> weights)
     : weights_(std::move(weights)) {
@@ -41,25 +50,30 @@ void LocalPipeline::load_gpu(const ModelSpec& spec, const Plan& plan) {
     gpu_.shard.emplace(*gpu_.backend, spec, slice, CutWeights(*weights_, spec, slice), plan.kv, plan.capacity);
     take_first_step(*gpu_.shard, plan.capacity);
   } catch (const Error& error) {
-    throw GpuFailure(error.what());
+    throw GpuFailure(error);
   }
+}
+
+void LocalPipeline::give_up(const Error& error) {
+  is_broken_ = true;
+  throw Error(GpuFailure(error).advice());
 }
 
 void LocalPipeline::submit(const Batch& batch) {
   try {
     executor_->submit(batch);
-  } catch (const Error&) {
-    is_broken_ = gpu_.shard.has_value();
-    throw;
+  } catch (const Error& error) {
+    if (!gpu_.shard) throw;
+    give_up(error);
   }
 }
 
 std::span<float> LocalPipeline::next() {
   try {
     return executor_->next();
-  } catch (const Error&) {
-    is_broken_ = gpu_.shard.has_value();
-    throw;
+  } catch (const Error& error) {
+    if (!gpu_.shard) throw;
+    give_up(error);
   }
 }
 

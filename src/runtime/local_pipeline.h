@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "base/error.h"
 #include "cpu/isa.h"
@@ -10,10 +11,16 @@
 
 namespace caravan {
 
-// The GPU could not take its part of a model, or failed its first step.
+// The GPU could not take its part of a model, or failed its first step. The message is the cause alone.
 class GpuFailure : public Error {
  public:
-  using Error::Error;
+  explicit GpuFailure(const Error& cause);
+
+  // The cause, and what the user can do.
+  std::string advice() const;
+
+ private:
+  bool lacks_memory_;
 };
 
 // Carries out a plan on this machine: on its CPU, on a GPU, or on both in turn.
@@ -36,6 +43,7 @@ class LocalPipeline final : public Executor {
   };
 
   void load_gpu(const ModelSpec& spec, const Plan& plan);
+  [[noreturn]] void give_up(const Error& error);
 
   std::unique_ptr<TensorSource> weights_;  // only while a shard reads from it
   Stage gpu_;

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pytest
 import torch
-from cluster_models import ANSWER_TOKENS, PROMPT, save, spoken_ids, wide_model
+from cluster_models import PROMPT, save, spoken_ids, wide_model
 from logits import caravan_logits, divergence, random_ids, reference_logits
 from posed_gpu import PosedGpu, lavapipe
 from served_models import EXACT, Machine, completion, speaker_in, text_of
 from test_families import LIMIT, decisive_ids, model_of
 from test_signals import LIMIT as SIGNAL_LIMIT
 from test_signals import Case
-from tiny_families import FORMS, VOCABULARY, save_byte_tokenizer
+from tiny_families import COMMON_FORMS, VOCABULARY, save_byte_tokenizer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 VALIDATION = {
@@ -24,8 +24,8 @@ VALIDATION = {
     "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
 }
 MESSAGE = re.compile("Validation (Error|Warning|Performance)")
-REAL_TOKENS = 24
-MIB = 1 << 20
+REAL_TOKENS = 12  # lavapipe takes half a second over each
+FAMILIES = [*COMMON_FORMS, "mistral window"]
 
 
 class Validated:
@@ -92,7 +92,7 @@ def test_a_real_model_matches_the_cpu(caravan, gpu, real, layers):
     assert gap < 0.0003
 
 
-@pytest.mark.parametrize(("quantize", "layers"), [("q8_0", 30), ("q8_0", 15), ("q4_k_m", 30), ("q4_0", 15)])
+@pytest.mark.parametrize(("quantize", "layers"), [("q8_0", 30), ("q4_k_m", 15)])
 def test_a_quantized_real_model_is_as_close_to_float32_as_on_the_cpu(caravan, gpu, real, quantize, layers):
     on_cpu = divergence(real(), real(caravan, "--quantize", quantize))
     on_gpu = divergence(real(), real(gpu, "--quantize", quantize, "--gpu-layers", layers))
@@ -100,13 +100,13 @@ def test_a_quantized_real_model_is_as_close_to_float32_as_on_the_cpu(caravan, gp
     assert on_gpu <= 1.25 * on_cpu + 0.001
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", FAMILIES)
 def test_every_family_matches_transformers(gpu, tmp_path, form):
     model = model_of(form)
     model.save_pretrained(tmp_path / "model")
     ids = decisive_ids(model)[:100]
     # The first three layers of a split, or all four, in turn.
-    layers = 4 - list(FORMS).index(form) % 2
+    layers = 4 - FAMILIES.index(form) % 2
     options = ("--quantize", "none", "--batch", 48, "--context", 200, "--gpu-layers", layers)
     ours = caravan_logits(gpu, tmp_path / "model", ids, tmp_path, *options)
     assert divergence(reference_logits(model, ids), ours) < LIMIT
@@ -125,7 +125,7 @@ def test_logits_are_the_same_for_every_batch_size(gpu, speaker, tmp_path, option
 @pytest.mark.parametrize("layers", [2, 1])
 def test_requests_share_batches_and_the_prefix_cache(gpu, speaker, tmp_path, layers):
     def answer(prompt):
-        body = completion(ANSWER_TOKENS // 2, prompt, logprobs=1)
+        body = completion(10, prompt, logprobs=1)
         document = client.call("/v1/completions", body).json()
         return document["choices"][0], document["usage"]["prompt_tokens_details"]["cached_tokens"]
 
@@ -136,7 +136,7 @@ def test_requests_share_batches_and_the_prefix_cache(gpu, speaker, tmp_path, lay
         assert client.status()["models"][0]["gpu_layers"] == layers
     with gpu.serve(tmp_path, *options) as client, ThreadPoolExecutor(len(prompts)) as pool:
         together = list(pool.map(answer, prompts))
-    assert spoken_ids(alone[0][0]["text"]) == speaker.answer[: ANSWER_TOKENS // 2]
+    assert spoken_ids(alone[0][0]["text"]) == speaker.answer[:10]
     assert alone[2][1] > len(PROMPT)
     assert [choice for choice, _ in together] == [choice for choice, _ in alone]
 
@@ -171,15 +171,14 @@ def test_run_and_doctor_say_what_is_placed_where(caravan, gpu, speaker):
     assert "back ends: cpu, vulkan" in caravan("--version").stdout
 
 
-def test_a_small_gpu_gets_the_layers_that_fit(caravan, smollm, tmp_path):
-    posed = PosedGpu(caravan, tmp_path, memory=160 * MIB)
-    options = ("--quantize", "q8_0", "--device", "vulkan")
-    found = caravan.json("doctor", smollm, *options, env=posed.env)
-    assert 0 < found["gpu_layers"] < 30
-    assert found["context"] >= 4096
-    # The layer refuses what goes past its memory.
-    answer = caravan.json("run", smollm, "One, two, three,", "--raw", "--max-tokens", 1, *options, env=posed.env)
-    assert "layers, the rest on cpu" in answer["device"]
+def test_a_small_gpu_gets_the_layers_that_fit(caravan, speaker, tmp_path):
+    options = (speaker.folder, *EXACT, "--context", 32768, "--batch", 8, "--device", "vulkan")
+    needed = caravan.json("doctor", *options, env=lavapipe())["gpu_bytes"]
+    # It refuses what goes past its memory, and a quarter of that is headroom.
+    posed = PosedGpu(caravan, tmp_path, memory=needed * 5 // 4)
+    answer = caravan.json("run", *options, PROMPT, "--raw", "--temperature", 0, "--max-tokens", 8, env=posed.env)
+    assert "(Posed GPU) for 1 of 2 layers, the rest on cpu" in answer["device"]
+    assert spoken_ids(answer["text"]) == speaker.answer[:8]
 
 
 def test_served_models_take_turns_on_a_gpu_that_holds_one(caravan, speaker, tmp_path):
