@@ -43,7 +43,7 @@ def spoken_ids(text):
 class Speaker:
     """A random Llama that only ever says tokens written as <ID>, and never ends an answer."""
 
-    def __init__(self, folder, **changes):
+    def __init__(self, folder, answer_tokens=ANSWER_TOKENS, **changes):
         self.model = wide_model("llama", **changes)
         self.model.lm_head.weight.data[:VOCABULARY] = 0
         self.folder = save(self.model, folder)
@@ -53,16 +53,16 @@ class Speaker:
         tokenizer.save_pretrained(folder)
         self.prompt_ids = tokenizer.encode(PROMPT)
         self.weight_bytes = (folder / "model.safetensors").stat().st_size
-        self.answer = self.greedy_answer()
+        self.answer = self.greedy_answer(answer_tokens)
 
-    def greedy_answer(self):
+    def greedy_answer(self, tokens):
         """By transformers. Its margins are too wide for the order of a sum to matter, and a lost token would show."""
         prompt = torch.tensor([self.prompt_ids])
-        ids = self.model.generate(prompt, max_new_tokens=ANSWER_TOKENS, do_sample=False, pad_token_id=0)[0].tolist()
-        best = torch.tensor(reference_logits(self.model, ids)[-ANSWER_TOKENS - 1 : -1]).topk(2).values
+        ids = self.model.generate(prompt, max_new_tokens=tokens, do_sample=False, pad_token_id=0)[0].tolist()
+        best = torch.tensor(reference_logits(self.model, ids)[-tokens - 1 : -1]).topk(2).values
         assert (best[:, 0] - best[:, 1]).min() > 0.05
-        assert len(set(ids[-ANSWER_TOKENS:])) > ANSWER_TOKENS // 2
-        return ids[-ANSWER_TOKENS:]
+        assert len(set(ids[-tokens:])) > tokens // 2
+        return ids[-tokens:]
 
     def chat(self, tokens=ANSWER_TOKENS):
         """The command under which every split gives `answer` to PROMPT."""

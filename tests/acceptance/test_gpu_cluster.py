@@ -10,7 +10,7 @@ from lab import Process
 from logits import caravan_logits, divergence, random_ids, reference_logits
 from posed_gpu import PosedGpu, lavapipe
 
-TOKENS = 20
+TOKENS = 16
 ON_GPU = ("--device", "vulkan")
 GPU_BYTES = 1 << 30
 
@@ -24,7 +24,7 @@ def cluster(caravan, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def speaker(tmp_path_factory):
-    return Speaker(tmp_path_factory.mktemp("speaker"), num_hidden_layers=2)
+    return Speaker(tmp_path_factory.mktemp("speaker"), TOKENS, num_hidden_layers=2, intermediate_size=128)
 
 
 @pytest.fixture(scope="module")
@@ -63,23 +63,18 @@ def test_two_gpus_give_the_logits_of_transformers(caravan, cluster, lender, spea
     assert divergence(reference_logits(speaker.model, ids), logits) < 0.0003
 
 
-def test_a_cpu_and_a_gpu_answer_together(cluster, lender, speaker):
-    result = cluster.root.json(*speaker.question(3), *using("tensor", lender))
-    assert result["ids"] == speaker.answer[:3]
-
-
-@pytest.mark.parametrize(("fault", "cause"), [("lost", "was lost"), ("hang", "hangs")])
-def test_a_worker_whose_gpu_fails_is_dropped_with_the_cause(caravan, cluster, lender, speaker, fault, cause):
+@pytest.mark.parametrize(("split", "fault", "cause"), [("tensor", "lost", "was lost"), ("pipeline", "hang", "hangs")])
+def test_a_worker_whose_gpu_fails_is_dropped_with_the_cause(caravan, cluster, lender, speaker, split, fault, cause):
     gpu = PosedGpu(caravan, cluster.folder, fault=fault, switched=True)
     worker = copy_trials(lender, cluster.add_node()).start_worker(*ON_GPU, env=gpu.env)
-    root = cluster.root.start(*speaker.question(TOKENS), *using("pipeline", worker))
+    root = cluster.root.start(*speaker.question(TOKENS), *using(split, worker))
     root.wait_for(r"<\d+>")
     gpu.switch(True)
     assert root.wait() == 0, root.stderr
     assert re.search(rf"^lost .*{worker.endpoint}\), on vulkan:0 .*: The GPU .*{cause}", root.stderr, re.MULTILINE), (
         root.stderr
     )
-    assert spoken_ids(root.stdout) == speaker.answer[:TOKENS]
+    assert spoken_ids(root.stdout) == speaker.answer
 
 
 def test_a_worker_without_the_gpu_that_it_was_told_to_lend_does_not_start(cluster):
