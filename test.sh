@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs what is missing, then builds, tests and lints. "./test.sh quick" only builds and runs the C++ tests.
+# Installs what is missing, then builds, tests and lints. "./test.sh quick" only builds and runs the C++ tests,
+# but for the Vulkan back end's.
 # The Python environment is large, so it is kept between runs: in CARAVAN_TEST_VENV, or else in the user's cache.
 set -euo pipefail
 
@@ -46,8 +47,9 @@ fi
 build all
 
 step "C++ tests"
-ctest --test-dir "$BUILD" --parallel "$JOBS" --output-on-failure --no-tests=error
-if [[ $* == quick ]]; then exit; fi
+ctest=(ctest --test-dir "$BUILD" --parallel "$JOBS" --output-on-failure --no-tests=error)
+if [[ $* == quick ]]; then exec "${ctest[@]}" --label-exclude gpu; fi
+"${ctest[@]}"
 
 step "ARM kernels, emulated"
 scripts/test_arm.sh

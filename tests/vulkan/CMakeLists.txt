@@ -33,14 +33,19 @@ foreach(size 4 8 16)
   # Mesa's cache of compiled shaders is not to be shared between widths.
   set(subgroups_of_${size} VK_ICD_FILENAMES=${lavapipe} VK_DRIVER_FILES=${lavapipe} LP_NATIVE_VECTOR_WIDTH=${bits}
                            MESA_SHADER_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/shaders_${size})
-  caravan_validated(vulkan_subgroups_of_${size} * ${subgroups_of_${size}})
 endforeach()
+# Compiling shaders takes most of the time, and the stand-in for integer dot products does not depend on the width.
+set(stand_in NarrowProducts.EveryQuantizedTypeDoesWithoutIntegerDotProducts)
+caravan_validated(vulkan_subgroups_of_4 * ${subgroups_of_4})
+caravan_validated(vulkan_subgroups_of_8 -${stand_in} ${subgroups_of_8})
+caravan_validated(vulkan_subgroups_of_16 -${stand_in} ${subgroups_of_16})
+set_tests_properties(vulkan_subgroups_of_4 vulkan_subgroups_of_8 vulkan_subgroups_of_16 PROPERTIES COST 60)
 
 # The first layer is nearest to the program. Loaders differ in which of these variables gives the order.
 set(system_layers /usr/share/vulkan/explicit_layer.d)
 
 # Told the narrow back end's limits, the validation layer holds it to them.
-caravan_validated(vulkan_within_low_limits Narrow*:-NarrowProducts.EveryQuantized* ${subgroups_of_8}
+caravan_validated(vulkan_within_low_limits Narrow*:-${stand_in} ${subgroups_of_8}
                   VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation:VK_LAYER_CARAVAN_test
                   VK_LAYER_PATH=${system_layers}:${layer_folder}
                   CARAVAN_LAYER_KIND=discrete CARAVAN_LAYER_BINDING=262144 CARAVAN_LAYER_GROUPS=7)
