@@ -6,11 +6,12 @@ caravan_library(vulkan USES compute TESTS_USE cpu model)
 target_include_directories(caravan_vulkan SYSTEM PRIVATE ${VULKAN_HEADERS} ${CMAKE_CURRENT_BINARY_DIR})
 
 file(GLOB shader_parts CONFIGURE_DEPENDS shaders/*.glsl)
-# Compiles a shader to NAME.inc, a list of words that shaders.cpp includes.
+# Compiles a shader to NAME.inc, a list of words that shaders.cpp includes. Drivers optimise it: glslc's own optimiser
+# drops `precise` from the loops that it unrolls.
 function(caravan_shader name source)
   add_custom_command(
     OUTPUT ${name}.inc
-    COMMAND ${GLSLC} --target-env=vulkan1.1 -O -Werror -mfmt=num ${ARGN} ${source} -o ${name}.inc
+    COMMAND ${GLSLC} --target-env=vulkan1.1 -O0 -Werror -mfmt=num ${ARGN} ${source} -o ${name}.inc
     DEPENDS ${source} ${shader_parts}
     VERBATIM)
   target_sources(caravan_vulkan PRIVATE ${name}.inc)

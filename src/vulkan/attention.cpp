@@ -144,10 +144,15 @@ void Attention::attend(const GpuCache& cache, std::span<const Run> runs, const A
   const uint32_t kv_heads = cache.shape.kv_heads;
   const uint64_t partial = partial_bytes(tile_queries, quads);
   uint64_t most_spans = 0;
-  for (const Tile& tile : tiling.tiles) most_spans = std::max<uint64_t>(most_spans, spans_of(tile, shape));
+  uint64_t all_spans = 0;
+  for (const Tile& tile : tiling.tiles) {
+    most_spans = std::max<uint64_t>(most_spans, spans_of(tile, shape));
+    all_spans += spans_of(tile, shape);
+  }
   partials_.reserve(most_spans * partial);
   const View partials = partials_.all();
-  const uint32_t round_heads = std::min<uint64_t>(kv_heads, partials.bytes / (most_spans * partial));
+  // Heads are parted before tiles are, since tiles share their keys.
+  const uint32_t round_heads = std::clamp<uint64_t>(partials.bytes / (all_spans * partial), 1, kv_heads);
 
   std::vector<Round> rounds(1);
   for (Tile& tile : tiling.tiles) {
@@ -191,6 +196,7 @@ void Attention::weigh(const GpuCache& cache, std::span<const Run> runs, const At
   const uint32_t kv_heads = cache.shape.kv_heads;
   for (Constants constants(cache, shape); constants.first_kv_head < kv_heads;) {
     const auto [held, count] = cache.heads_from(constants.first_kv_head, kv_heads);
+    recorder_.charge(uint64_t{count} * constants.group * constants.size * positions);
     recorder_.dispatch(cache.kernel(Shader::weigh),
                        {{constants.group, static_cast<uint32_t>(tiling.tiles.size()), count}}, constants,
                        {{held},

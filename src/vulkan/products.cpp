@@ -21,7 +21,8 @@ uint64_t encoded_bytes(uint64_t rows, uint64_t width, bool quantizes) {
   return rows * (quantizes ? parts_of(width, 32) * uint64_t{48} : parts_of(width, 8) * uint64_t{32});
 }
 
-uint32_t team_slots_for(uint32_t slots) { return slots <= 1 ? 1 : slots <= kFewSlots ? kFewSlots : kTileSide; }
+// Tiles that are mostly empty would leave more of a GPU idle than a second reading of the weights costs.
+uint32_t team_slots_for(uint32_t slots) { return slots <= 1 ? 1 : slots <= 2 * kFewSlots ? kFewSlots : kTileSide; }
 
 uint64_t team_bytes(uint64_t teams, uint64_t slots) { return (3 * teams + slots) * sizeof(uint32_t); }
 
@@ -156,13 +157,12 @@ void Products::multiply(Source& source, const Linear& weights, const Slots& slot
   const uint32_t workgroup_panels = slots.team_slots == kTileSide ? kTileSide / kPanelRows : 1;
   const bool is_listed = slots.listed_teams > 0;
 
-  // Logits for a whole batch can be more than one binding holds.
+  // Logits for a whole batch can be more than one binding holds, and a large batch more than one submission should.
   const uint64_t slot_bytes = uint64_t{rows} * sizeof(float);
-  uint64_t step = slots.count;
-  if (!is_listed && step * slot_bytes > recorder_.limits.binding_bytes) {
-    step = std::max<uint64_t>(1, (recorder_.limits.binding_bytes - kBindingAlignment) / slot_bytes);
-    if (step > slots.team_slots) step -= step % slots.team_slots;
-  }
+  const uint64_t most_slots = std::min((recorder_.limits.binding_bytes - kBindingAlignment) / slot_bytes,
+                                       kMostWork / rows / std::max(1, matrix.shape.columns));
+  uint64_t step = is_listed ? slots.count : std::clamp<uint64_t>(most_slots, 1, slots.count);
+  if (step < slots.count && step > slots.team_slots) step -= step % slots.team_slots;
 
   if (is_listed) recorder_.counters.weight_bytes += matrix.packing.panel_bytes * matrix.member_panels * slots.count;
   matrix.for_pieces([&](const MatrixPiece& piece) {

@@ -11,8 +11,6 @@
 namespace caravan::vulkan {
 namespace {
 
-// More than a decode step of any model that fits one GPU, and a second or two of a small integrated one.
-constexpr uint64_t kMostWork = uint64_t{1} << 37;
 // A layer has two tables, and models have few kinds of layer.
 constexpr size_t kRecentTables = 8;
 constexpr size_t kTableAlignment = kBindingAlignment / sizeof(int32_t);
@@ -158,7 +156,7 @@ View Recorder::table(std::span<const int32_t> numbers) {
     if (std::ranges::equal(held, numbers)) return recent;
   }
   size_t start = parts_of(numbers_.size(), kTableAlignment) * kTableAlignment;
-  if (start * sizeof(int32_t) + numbers.size_bytes() > tables_.all().bytes) {
+  if (start * sizeof(int32_t) + numbers.size_bytes() > std::min(tables_.all().bytes, host_tables_.all().bytes)) {
     submit();
     recent_tables_.clear();
     start = sent_numbers_ = 0;

@@ -14,6 +14,8 @@ namespace caravan::vulkan {
 
 inline constexpr uint64_t kUploadBytes = uint64_t{8} << 20;
 inline constexpr uint64_t kTableBytes = uint64_t{1} << 20;
+// The multiply-adds of a submission: more than any decode step, and a second or two of a small integrated GPU.
+inline constexpr uint64_t kMostWork = uint64_t{1} << 37;
 
 constexpr uint32_t parts_of(uint64_t count, uint64_t part) { return static_cast<uint32_t>((count + part - 1) / part); }
 

@@ -15,6 +15,8 @@ constexpr uint32_t kWorkgroupThreads = 256;
 constexpr uint32_t kSharedBytes = 32 << 10;
 // Shaders count in 32 bits, and some drivers in 31.
 constexpr uint64_t kMostBindingBytes = (uint64_t{1} << 31) - 256;
+// Earlier versions ignore a specialization constant that sizes an array.
+constexpr uint32_t kLeastMoltenVk = 10300;
 
 GpuKind kind_of(VkPhysicalDeviceType type) {
   switch (type) {
@@ -41,14 +43,21 @@ std::string lack_of(const Instance& vk, VkPhysicalDevice device, const VkPhysica
   return "";
 }
 
-bool has_integer_dot(const Instance& vk, VkPhysicalDevice device, uint32_t version) {
-  if (version < VK_API_VERSION_1_3 && !vk.offers(device, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME))
+// A GPU that only emulates them is faster with floats.
+bool has_integer_dot(const Instance& vk, VkPhysicalDevice device, uint32_t version, GpuKind kind) {
+  if (version < VK_API_VERSION_1_3 && !vk.offers(device, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME)) {
     return false;
+  }
   VkPhysicalDeviceShaderIntegerDotProductFeatures dot{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES};
   VkPhysicalDeviceFeatures2 features{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &dot};
   vk.GetPhysicalDeviceFeatures2(device, &features);
-  return dot.shaderIntegerDotProduct == VK_TRUE;
+  VkPhysicalDeviceShaderIntegerDotProductProperties speeds{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES};
+  VkPhysicalDeviceProperties2 properties{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &speeds};
+  vk.GetPhysicalDeviceProperties2(device, &properties);
+  return dot.shaderIntegerDotProduct == VK_TRUE &&
+         (speeds.integerDotProduct4x8BitPackedSignedAccelerated == VK_TRUE || kind == GpuKind::software);
 }
 
 // A card counts its largest own heap. A GPU that shares memory may have a small one set aside, and uses the others too.
@@ -94,14 +103,17 @@ Gpu survey(const Instance& vk, VkPhysicalDevice device) {
 
   if (names_driver) gpu.driver = fmt::format("{} {}", driver.driverName, driver.driverInfo);
   gpu.unfit = lack_of(vk, device, basics.limits, subgroups);
-  gpu.shares_memory = gpu.kind != GpuKind::discrete;
+  if (driver.driverID == VK_DRIVER_ID_MOLTENVK && basics.driverVersion < kLeastMoltenVk) {
+    gpu.unfit = "its MoltenVK is older than version 1.3; run `brew upgrade molten-vk`";
+  }
+  gpu.shares_memory = gpu.kind == GpuKind::integrated || gpu.kind == GpuKind::software;
   measure_memory(vk, device, gpu);
   gpu.subgroup_size = static_cast<int>(subgroups.subgroupSize);
   gpu.limits.buffer_bytes = std::min(allocations.maxMemoryAllocationSize, buffers.maxBufferSize);
   gpu.limits.binding_bytes =
       std::min({uint64_t{basics.limits.maxStorageBufferRange}, gpu.limits.buffer_bytes, kMostBindingBytes});
   gpu.limits.groups = std::ranges::min(basics.limits.maxComputeWorkGroupCount);
-  gpu.limits.integer_dot = has_integer_dot(vk, device, basics.apiVersion);
+  gpu.limits.integer_dot = has_integer_dot(vk, device, basics.apiVersion, gpu.kind);
 
   const std::string words = fmt::format("{} {} {}", gpu.name, gpu.driver, gpu.subgroup_size);
   uint64_t sum = checksum(std::as_bytes(std::span(words)));

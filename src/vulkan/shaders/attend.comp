@@ -54,15 +54,19 @@ void add_values(Tile tile, uint kv_head, uint span_start, uint first_query, uint
     sums[own] = vec4(0);
     totals[own] = 0;
   }
+  const uint first = max(first_key(tile), span_start);
   const uint end = min(end_key(tile), span_start + kSpan);
-  for (uint position = max(first_key(tile), span_start); position < end;) {
-    const uint start = page_side(tile, kv_head, position, kValues);
-    const uint page_end = min(end, (position / kPageTokens + 1) * kPageTokens);
-    for (; position < page_end; ++position) {
-      const vec4 value = cached(start, kValues, position % kPageTokens, quad);
-      UNROLL for (uint own = 0; own < kShared; ++own) {
-        const float weight = weights[(first_query + own) * kSpan + position - span_start];
-        sums[own] = fma(vec4(weight), value, sums[own]);
+  for (uint block = first / kLoadsAtOnce * kLoadsAtOnce; block < end; block += kLoadsAtOnce) {
+    const uint start = page_side(tile, kv_head, block, kValues);
+    // A slot outside the tile's keys may hold anything. Its weight is zero, so a neighbour stands in.
+    vec4 values[kLoadsAtOnce];
+    UNROLL for (uint index = 0; index < kLoadsAtOnce; ++index) {
+      values[index] = cached(start, kValues, clamp(block + index, first, end - 1) % kPageTokens, quad);
+    }
+    UNROLL for (uint own = 0; own < kShared; ++own) {
+      UNROLL for (uint index = 0; index < kLoadsAtOnce; ++index) {
+        const float weight = weights[(first_query + own) * kSpan + block + index - span_start];
+        sums[own] = fma(vec4(weight), values[index], sums[own]);
         totals[own] += weight;
       }
     }

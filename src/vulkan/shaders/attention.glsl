@@ -8,6 +8,8 @@ CONSTANTS(uint pages; uint first_kv_head; uint size; uint heads; uint group; uin
 
 layout(constant_id = 2) const uint kQueries = 4;
 const uint kSpan = 128;
+// A sum in a fixed order would wait for each load in turn, so this many are made first.
+const uint kLoadsAtOnce = 8;
 
 READS(0, uvec2, cache_pairs);
 READS(1, uint, cache_words);

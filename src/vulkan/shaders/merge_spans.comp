@@ -21,17 +21,26 @@ void main() {
   const uint first = first_seen(position) / kSpan - skipped;
   const uint last = position / kSpan - skipped;
   float highest = kLowest;
-  for (uint span = first; span <= last; ++span) {
-    highest = max(highest, partials[partial_start(tile, span, WORKGROUP.z, query) + kQuads].x);
+  for (uint block = first; block <= last; block += kLoadsAtOnce) {
+    UNROLL for (uint index = 0; index < kLoadsAtOnce; ++index) {
+      highest = max(highest, partials[partial_start(tile, min(block + index, last), WORKGROUP.z, query) + kQuads].x);
+    }
   }
   precise vec4 sum = vec4(0);
   precise float total = 0;
-  for (uint span = first; span <= last; ++span) {
-    const uint start = partial_start(tile, span, WORKGROUP.z, query);
-    const vec2 summary = partials[start + kQuads].xy;
-    const float weight = exp(summary.x - highest);
-    sum = fma(vec4(weight), partials[start + quad], sum);
-    total = fma(weight, summary.y, total);
+  for (uint block = first; block <= last; block += kLoadsAtOnce) {
+    vec4 values[kLoadsAtOnce];
+    vec2 summaries[kLoadsAtOnce];
+    UNROLL for (uint index = 0; index < kLoadsAtOnce; ++index) {
+      const uint start = partial_start(tile, min(block + index, last), WORKGROUP.z, query);
+      values[index] = partials[start + quad];
+      summaries[index] = partials[start + kQuads].xy;
+    }
+    UNROLL for (uint index = 0; index < kLoadsAtOnce; ++index) {
+      const float weight = block + index <= last ? exp(summaries[index].x - highest) : 0;
+      sum = fma(vec4(weight), values[index], sum);
+      total = fma(weight, summaries[index].y, total);
+    }
   }
   sum /= total;
   UNROLL for (uint part = 0; part < 4; ++part) {
