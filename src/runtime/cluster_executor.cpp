@@ -95,7 +95,6 @@ void ClusterExecutor::gather_and_plan(bool is_first) {
   most_nodes_ = std::max(most_nodes_, crew_.nodes.size() + crew_.absent.size());
   set_steady_weights(crew_.nodes, sample_);
   plan_ = make_cluster_plan(model_, wishes_, crew_.nodes, 2 * longest_sequence_);
-  crew_.nodes = plan_.nodes;
   if (!plan_.placement) {
     fail("{}{}", is_first ? "" : "A worker is missing, and the rest cannot go on until it is back. ",
          why_it_does_not_fit(crew_, plan_, wishes_));

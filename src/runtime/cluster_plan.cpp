@@ -50,7 +50,7 @@ Sample sample_for(const ModelFacts& model, const Wishes& wishes) {
   return sample;
 }
 
-ClusterPlan make_cluster_plan(const ModelFacts& model, const Wishes& wishes, std::span<const Node> nodes,
+ClusterPlan make_cluster_plan(const ModelFacts& model, const Wishes& wishes, std::span<Node> nodes,
                               int needed_context) {
   const LoadOptions& options = wishes.options;
   ClusterPlan cluster;
@@ -87,15 +87,15 @@ ClusterPlan make_cluster_plan(const ModelFacts& model, const Wishes& wishes, std
     std::optional<Placement> other = placed(cluster.plan, way);
     if (placement && (!other || other->decode_seconds >= placement->decode_seconds)) continue;
     placement = std::move(other);
-    cluster.nodes = way;
+    std::ranges::copy(way, nodes.begin());
   }
   if (!placement) return cluster;
 
   const Demand demand = demand_of(cluster.plan);
-  cluster.placement = with_longest_context(demand, cluster.nodes, *placement, wanted);
+  cluster.placement = with_longest_context(demand, nodes, *placement, wanted);
   cluster.plan.capacity = cluster.placement->capacity;
   for (size_t rank = 0; rank < placement->nodes.size(); ++rank) {
-    const Node& node = cluster.nodes[placement->nodes[rank]];
+    const Node& node = nodes[placement->nodes[rank]];
     const double predicted = slowest_sublayer_seconds(demand, node, *cluster.placement, rank);
     cluster.stuck_seconds.push_back(kStuckSeconds + kStuckFactor * predicted +
                                     (node.facts.gpu ? kCompilingSeconds : 0));

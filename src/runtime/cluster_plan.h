@@ -11,15 +11,15 @@ struct ClusterPlan {
   Plan plan;  // the weights' types and where they come from, and the placement's capacity
   Wire wire = Wire::q8_0;
   std::optional<Placement> placement;  // empty if the model does not fit
-  std::vector<Node> nodes;             // as the placement uses them, some perhaps with a CPU in place of their GPU
   std::vector<double> stuck_seconds;   // for each rank: no sublayer should take this long
 };
 
 // What the devices should time themselves on, before the type is chosen.
 Sample sample_for(const ModelFacts& model, const Wishes& wishes);
 
-// The shares leave room for `needed_context`, if any can.
-ClusterPlan make_cluster_plan(const ModelFacts& model, const Wishes& wishes, std::span<const Node> nodes,
+// The shares leave room for `needed_context`, if any can. A node whose CPU takes the place of its GPU is changed to
+// say so.
+ClusterPlan make_cluster_plan(const ModelFacts& model, const Wishes& wishes, std::span<Node> nodes,
                               int needed_context = 0);
 
 // Says which workers cannot be used, and why. Throws if a named split needs them.

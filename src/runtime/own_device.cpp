@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "base/network.h"
 #include "base/size.h"
 #include "runtime/devices.h"
@@ -78,6 +79,8 @@ DeviceFacts OwnDevice::describe(const Sample& sample) {
   } catch (const Error& error) {
     if (wish_.kind != DeviceWish::Kind::automatic) throw;
     facts.reason = fmt::format("its GPU failed: {}", error.what());
+    facts.device += " in place of a GPU that failed";
+    log_info("{} The CPU takes its place.", error.what());
   }
   const Speed speed = measure_speed(sample.type, sample.model_bytes, isa_, threads_, facts.memory_budget);
   facts.bytes_per_second = speed.bytes_per_second;

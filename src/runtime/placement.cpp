@@ -281,8 +281,8 @@ std::vector<std::vector<Node>> ways_to_lend(std::span<const Node> nodes) {
     if (gain(node) == 0) return ways;
     DeviceFacts& facts = node.facts;
     const SpareCpu cpu = *facts.gpu->spare_cpu;
-    facts.reason = fmt::format("the model fits, or runs faster, without {}", facts.device);
-    facts.device = cpu.device;
+    facts.reason = "the model fits, or runs faster, without the GPU";
+    facts.device = fmt::format("{} in place of {}", cpu.device, facts.device);
     facts.bytes_per_second = node.weight = cpu.bytes_per_second;
     facts.products_per_second = cpu.products_per_second;
     facts.gpu.reset();

@@ -58,8 +58,8 @@ BackendOpener cpu_opener(const cpu::Isa& isa, int threads) {
 }
 
 BackendOpener gpu_opener(const vulkan::Gpu& gpu, int threads) {
-  const std::shared_ptr<Backend> backend = open_gpu(gpu, {}, threads);
-  return [=](const Workload& /*workload*/, size_t /*weight_bytes*/) { return backend; };
+  return [backend = std::shared_ptr<Backend>(open_gpu(gpu, {}, threads))](const Workload& /*workload*/,
+                                                                          size_t /*weight_bytes*/) { return backend; };
 }
 
 double relative_error(std::span<const float> expected, std::span<const float> found, size_t row_size) {

@@ -98,7 +98,7 @@ TEST_F(Placing, ASpareCpuStandsInForASmallGpu) {
   EXPECT_FALSE(on(ways[0]));
   EXPECT_TRUE(on(ways[1]));
   EXPECT_TRUE(ways[1][1].facts.gpu);
-  EXPECT_EQ(ways[1][2].facts.device, "cpu");
+  EXPECT_THAT(ways[1][2].facts.device, ::testing::StartsWith("cpu in place of"));
 }
 
 TEST(Shares, AnyWeightsCoverEveryAxisOnceAndCutNoBlock) {
