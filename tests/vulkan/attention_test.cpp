@@ -97,6 +97,25 @@ class Attention : public OnGpu {
     EXPECT_TRUE(same_bits(singly.back().summaries, whole.back().summaries));
   }
 
+  // Of one head size, so that few pipelines serve them all.
+  void expect_random_batches() {
+    for (int round = 0; round < 12; ++round) {
+      SCOPED_TRACE(round);
+      const int group = draw(1, 9);
+      // With more KV heads, the keys that are stored at once would not fit a narrow binding.
+      const AttentionShape shape{draw(1, std::min(10, 5 * group)), group, draw(0, group - 1), draw(0, 1) * draw(1, 200),
+                                 0.2F};
+      std::vector<int> lengths(draw(1, 3));
+      std::vector<int> rows;
+      for (int& length : lengths) {
+        length = draw(1, 250);
+        rows.push_back(std::min(length, draw(0, round % 2 == 0 ? 2 : 20)));
+      }
+      const int kv_heads = (shape.heads + shape.group_offset - 1) / group + 1;
+      expect_sequences({{round % 3 == 0 ? KvType::q8_0 : KvType::f16, kv_heads, 64}, shape}, lengths, rows);
+    }
+  }
+
   // Every other page of the second sequence becomes a copy of the first's.
   void expect_copied_pages(const Case& test, int length) {
     EXPECT_TRUE(agree(tolerance(test), [&](Device& device) {
@@ -150,6 +169,8 @@ TEST_F(Attention, ASequenceGetsTheSameBitsWhateverItsCompany) {
     EXPECT_TRUE(same_bits(alone, std::span(together).last(alone.size())));
   }
 }
+
+TEST_F(Attention, RandomBatchesMatchTheCpu) { expect_random_batches(); }
 
 TEST_F(Attention, ReachesAcrossALongContext) {
   for (const int rows : {1, 10}) expect_sequences({{KvType::f16, 1, 32}, {1, 1, 0, 0, 0.5F}}, {9000}, {rows});
@@ -219,6 +240,8 @@ TEST_F(NarrowAttention, OneHeadsPagesMustFitABinding) {
   EXPECT_THROW(shared->make_cache(shape, 17), Error);
   expect_sequences({shape, {2, 2, 0, 0, 0.25F}}, {16 * kPageTokens}, {3});
 }
+
+TEST_F(NarrowAttention, RandomBatchesMatchTheCpu) { expect_random_batches(); }
 
 TEST_F(NarrowAttention, HeadsAndSequencesMayOutnumberTheGroups) {
   expect_sequences({{KvType::f16, 9, 8}, {18, 2, 0, 0, 0.3F}}, std::vector<int>(10, 9), std::vector<int>(10, 1));

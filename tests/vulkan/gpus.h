@@ -65,6 +65,8 @@ class OnGpu : public ::testing::Test {
   // The portable kernels, which round activations to the whole range of int8 as the shaders do.
   static Device cpu() { return {cpu::usable_isas().back(), 1}; }
 
+  int draw(int least, int most) { return least + static_cast<int>(random() % (most + 1 - least)); }
+
   static Buffer& fenced_output(Device& device, size_t floats) {
     std::vector<float> values(floats, NAN);
     values.resize(floats + 3, kFence);

@@ -283,6 +283,27 @@ TEST_F(Products, ExpertsThatAnotherDeviceHoldsAddNothing) {
   }
 }
 
+TEST_F(Products, ExpertsMayBeHundreds) {
+  for (const auto& [experts, used] : {std::pair{1, 1}, {8, 8}, {128, 8}, {257, 10}, {512, 10}}) {
+    const TestMatrix router(random, {f32, experts, 16});
+    const TestMatrix stack(random, {f16, 16, 16, experts});
+    for (const int tokens : {1, 5, 70}) {
+      EXPECT_TRUE(agree(kFloats,
+                        [&, chosen = used](Device& device) {
+                          const std::unique_ptr<Matrix> placed[] = {router.on(device), stack.on(device)};
+                          const Matrix* each = placed[1].get();
+                          const size_t floats = size_t{16} * tokens;
+                          Buffer& out = fenced_output(device, floats);
+                          device.backend->mix_experts({&device.buffer(random_floats(random, floats)), tokens},
+                                                      {placed[0].get(), chosen, tokens == 5}, {{each}, {each}, each},
+                                                      out);
+                          return read_fenced(device, out, floats);
+                        }))
+          << used << " of " << experts << ", " << tokens << " tokens";
+    }
+  }
+}
+
 TEST_F(Products, TheLowerExpertWinsATie) {
   Mixture mixture(random, f16, f16, f16);
   // Two rows of the router take turns, so that three or four experts tie for the top.

@@ -224,11 +224,11 @@ VkResult create_cache(VkDevice device, const VkPipelineCacheCreateInfo* info, co
 // Where the loader says which layer comes next.
 template <class Link>
 Link* link_in(const void* chain, VkStructureType type) {
-  auto* link = static_cast<Link*>(const_cast<void*>(chain));
+  auto* link = static_cast<const Link*>(chain);
   while (link->sType != type || link->function != VK_LAYER_LINK_INFO) {
-    link = static_cast<Link*>(const_cast<void*>(link->pNext));
+    link = static_cast<const Link*>(link->pNext);
   }
-  return link;
+  return const_cast<Link*>(link);
 }
 
 VkResult create_instance(const VkInstanceCreateInfo* info, const VkAllocationCallbacks* host, VkInstance* out) {
