@@ -6,6 +6,11 @@ namespace {
 
 using enum WeightType;
 
+// The fewest tokens that are multiplied in tiles. One token has a kernel of its own, and the counts between another.
+constexpr int kTiled = 17;
+// With these, the average expert of a Mixture gets that many.
+constexpr int kTiledMixture = (kTiled * kExperts + kUsed - 1) / kUsed;
+
 // An odd number of blocks, and for floats no multiple of any vector's length.
 int columns_for(WeightType type) {
   const int block = type_info(type).block_values;
@@ -100,7 +105,8 @@ class Products : public OnGpu {
 };
 
 TEST_F(Products, EveryTypeMatchesItsDecodedValues) {
-  for (const TypeInfo& info : kWeightTypes) expect_exact_products({info.type, 67, columns_for(info.type)}, {1, 5, 9});
+  for (const TypeInfo& info : kWeightTypes)
+    expect_exact_products({info.type, 67, columns_for(info.type)}, {1, 5, kTiled});
 }
 
 TEST_F(Products, EveryTypeMatchesTheCpuAndGivesTheSameBitsInAnyBatch) {
@@ -113,7 +119,7 @@ TEST_F(Products, EveryTypeMatchesTheCpuAndGivesTheSameBitsInAnyBatch) {
     const auto placed = matrix.on(device);
     const std::vector<float> together = project(device, *placed, inputs);
     EXPECT_TRUE(near(together, project(reference, *matrix.on(reference), inputs), tolerance(info.type)));
-    for (const size_t tokens : {1, 2, 3, 8, 9}) {
+    for (const size_t tokens : {1, 2, 8, 9, kTiled}) {
       const auto part = std::span(inputs).last(tokens * matrix.shape.columns);
       EXPECT_TRUE(same_bits(project(device, *placed, part), std::span(together).last(tokens * matrix.shape.rows)))
           << tokens << " tokens";
@@ -125,7 +131,7 @@ TEST_F(Products, SizesMayEndAnywhereInATile) {
   for (const WeightType type : {f16, q4_0}) {
     const int block = type_info(type).block_values;
     for (const auto& [rows, blocks] : {std::pair{1, 1}, {3, 2}, {63, 3}, {64, 4}, {65, 33}, {130, 7}}) {
-      expect_exact_products({type, rows, blocks * block}, {1, 2, 7, 8, 63, 64, 65, 129});
+      expect_exact_products({type, rows, blocks * block}, {1, 2, 8, 9, 16, 63, 64, 65, 129});
     }
   }
 }
@@ -136,7 +142,7 @@ TEST_F(Products, TheLargestProductsDoNotOverflow) {
     if (!is_quantized(info.type)) continue;
     for (const int fill : {0x00, 0x7F, 0x80, 0xFF}) {
       const TestMatrix matrix = filled_matrix(random, info, fill);
-      for (const size_t tokens : {1, 9}) {
+      for (const size_t tokens : {1, kTiled}) {
         std::vector<float> inputs(tokens * 256, 127);
         std::fill_n(inputs.begin(), 256, -127);
         expect_products(matrix, inputs, project(device, *matrix.on(device), inputs));
@@ -151,7 +157,7 @@ TEST_F(Products, ActivationsMayBeHugeTinyOrZero) {
   for (const WeightType type : {f16, q4_1, q4_k}) {
     const TestMatrix matrix(random, {type, 5, 256});
     for (const float factor : {0x1p30F, 0x1p-30F, 0.0F}) {
-      for (const size_t tokens : {1, 9}) {
+      for (const size_t tokens : {1, kTiled}) {
         std::vector<float> inputs = exact_activations(random, tokens * 256, 127);
         for (float& input : inputs) input *= factor;
         std::fill_n(&inputs[64], 32, 0);
@@ -165,7 +171,7 @@ TEST_F(Products, ANanInOneRowReachesThatRowAlone) {
   Device device = gpu();
   for (const WeightType type : {f16, q4_0}) {
     const auto matrix = TestMatrix(random, {type, 3, columns_for(type)}).on(device);
-    for (const size_t tokens : {3, 9}) {
+    for (const size_t tokens : {3, kTiled}) {
       for (const int position : {0, 13, 31}) {
         std::vector<float> inputs = random_floats(random, tokens * columns_for(type));
         inputs[columns_for(type) + position] = NAN;
@@ -179,7 +185,7 @@ TEST_F(Products, ANanInOneRowReachesThatRowAlone) {
 }
 
 TEST_F(Products, ProjectionsOfMixedTypesShareANormalisedInput) {
-  for (const int tokens : {0, 1, 4, 11}) {
+  for (const int tokens : {0, 1, 11, kTiled}) {
     EXPECT_TRUE(agree(kFloats, [&](Device& device) {
       return project_all(device, {{f32, 9, 75}, {bf16, 0, 75}, {f16, 70, 75}}, tokens);
     })) << tokens;
@@ -190,7 +196,7 @@ TEST_F(Products, ProjectionsOfMixedTypesShareANormalisedInput) {
 }
 
 TEST_F(Products, AMatrixWithNoColumnsGivesZerosOrItsBias) {
-  for (const int tokens : {1, 14}) {
+  for (const int tokens : {1, kTiled}) {
     EXPECT_TRUE(agree(0, [&](Device& device) {
       return project_all(device, {{f16, 40, 0}, {q4_0, 5, 0}, {q6_k, 9, 0}}, tokens);
     })) << tokens;
@@ -215,7 +221,7 @@ TEST_F(Products, AStreamedMatrixGivesTheSameBitsAsAResidentOne) {
   for (const WeightType type : {bf16, q4_0, q6_k}) {
     const TestMatrix matrix(random, {type, 70, columns_for(type)});
     const auto streamed = device.backend->make_streamed_matrix(matrix.shape, matrix.reader());
-    for (const size_t tokens : {1, 14}) {
+    for (const size_t tokens : {1, kTiled}) {
       const std::vector<float> inputs = random_floats(random, tokens * matrix.shape.columns);
       EXPECT_TRUE(same_bits(project(device, *streamed, inputs), project(device, *matrix.on(device), inputs)))
           << type_info(type).name;
@@ -266,11 +272,11 @@ TEST_F(Products, ActivationsFollowTheCpuToTheExtremes) {
 }
 
 TEST_F(Products, ExpertsMatchTheCpu) {
-  expect_mixtures(Mixture(random, f16, f16, f16), kFloats, {0, 1, 3, 40});
+  expect_mixtures(Mixture(random, f16, f16, f16), kFloats, {0, 1, 3, kTiledMixture});
   Mixture mixture(random, q4_k, q4_0, q8_0);
   mixture.norm = random_floats(random, kWidth, 0.1F);
   mixture.activation = Activation::gelu;
-  expect_mixtures(mixture, kRounded, {1, 3, 40});
+  expect_mixtures(mixture, kRounded, {1, 3, kTiledMixture});
 }
 
 TEST_F(Products, ExpertsThatAnotherDeviceHoldsAddNothing) {
@@ -279,7 +285,7 @@ TEST_F(Products, ExpertsThatAnotherDeviceHoldsAddNothing) {
     SCOPED_TRACE(first);
     mixture.first_held = first;
     mixture.held = count;
-    expect_mixtures(mixture, kFloats, {1, 12});
+    expect_mixtures(mixture, kFloats, {1, 12, kTiledMixture});
   }
 }
 
@@ -311,7 +317,7 @@ TEST_F(Products, TheLowerExpertWinsATie) {
   for (size_t index = 2 * row_bytes(f32, kWidth); index < router.size(); ++index) {
     router[index] = router[index - 2 * row_bytes(f32, kWidth)];
   }
-  expect_mixtures(mixture, kFloats, {1, 12});
+  expect_mixtures(mixture, kFloats, {1, 12, kTiledMixture});
 }
 
 TEST_F(Products, ExpertsGiveARowTheSameBitsInAnyBatch) {
@@ -355,27 +361,27 @@ using NarrowProducts = Narrow<Products>;
 
 TEST_F(NarrowProducts, EveryQuantizedTypeDoesWithoutIntegerDotProducts) {
   for (const TypeInfo& info : kWeightTypes) {
-    if (is_quantized(info.type)) expect_exact_products({info.type, 67, columns_for(info.type)}, {1, 9});
+    if (is_quantized(info.type)) expect_exact_products({info.type, 67, columns_for(info.type)}, {1, kTiled});
   }
 }
 
 TEST_F(NarrowProducts, AMatrixMayExceedABindingAndABuffer) {
   for (const MatrixShape& shape : {MatrixShape{f16, 2101, 259}, {q4_0, 4001, 256}, {q6_k, 1301, 256}}) {
     ASSERT_GT(vulkan::matrix_bytes(shape), kNarrowBinding);
-    expect_exact_products(shape, {1, 9});
+    expect_exact_products(shape, {1, kTiled});
     expect_exact_embedding(shape);
   }
 }
 
 TEST_F(NarrowProducts, AnOutputMayExceedABinding) {
   // With a bias, and more tiles each way than a dispatch has groups.
-  EXPECT_TRUE(agree(kRounded, [&](Device& device) { return project_all(device, {{q4_0, 9001, 64}}, 9); }));
+  EXPECT_TRUE(agree(kRounded, [&](Device& device) { return project_all(device, {{q4_0, 9001, 64}}, kTiled); }));
   EXPECT_TRUE(agree(kRounded, [&](Device& device) { return project_all(device, {{q4_0, 201, 32}}, 500); }));
-  EXPECT_TRUE(agree(kRounded, [&](Device& device) { return project_all(device, {{q4_0, 9001, 32}}, 8); }));
+  EXPECT_TRUE(agree(kRounded, [&](Device& device) { return project_all(device, {{q4_0, 9001, 32}}, 11); }));
 }
 
 TEST_F(NarrowProducts, AFeedForwardMayExceedABinding) {
-  for (const size_t tokens : {1, 12}) {
+  for (const size_t tokens : {1, kTiled}) {
     EXPECT_TRUE(agree(kRounded, [&](Device& device) {
       return feed(device, {q4_0, f16, q4_0, 256, 2080, 256}, Activation::silu, tokens);
     })) << tokens;
@@ -385,7 +391,7 @@ TEST_F(NarrowProducts, AFeedForwardMayExceedABinding) {
 TEST_F(NarrowProducts, AStackMayExceedABinding) {
   Mixture mixture(random, f16, f16, f16);
   ASSERT_GT(vulkan::matrix_bytes(mixture.gate.shape), kNarrowBinding);
-  expect_mixtures(mixture, kFloats, {1, 20});
+  expect_mixtures(mixture, kFloats, {1, kTiledMixture});
   mixture.first_held = 1;
   mixture.held = 6;
   expect_mixtures(mixture, kFloats, {3});
