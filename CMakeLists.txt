@@ -12,6 +12,10 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# The program and the library share their objects. Hidden symbols keep calls between them direct.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 # Assertions guard invariants outside the kernels and stay on.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 # The compiler must not choose where to fuse a multiply with an add: results would depend on the batch size.

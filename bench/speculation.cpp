@@ -15,7 +15,7 @@
 namespace caravan::bench {
 namespace {
 
-constexpr int kMostTokens = 112;
+constexpr int kReplyTokens = 112;
 constexpr int kCalibratingTokens = 64;
 
 constexpr std::string_view kLetter =
@@ -117,7 +117,7 @@ void compare(const std::string& model, std::span<char* const> drafts) {
     if (&way != &off) way.model.engine().set_drafter(&way.speculator);
   }
   for (const Task& task : kTasks) {
-    race(ways, task, kMostTokens);
+    race(ways, task, kReplyTokens);
     fmt::print("\n| {} | {} | {} | {:.1f} |", task.name, task.temperature, off.tokens, (off.tokens - 1) / off.seconds);
     for (const Way& way : ways) {
       if (way.reply.ids != off.reply.ids) fail("Speculation changed the answer to \"{}\".", task.name);

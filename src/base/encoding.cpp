@@ -7,6 +7,9 @@
 #include <cstdint>
 #include <optional>
 
+#include <clocale>
+#include <cstdlib>
+
 #include "base/error.h"
 
 namespace caravan {
@@ -103,6 +106,17 @@ std::string to_lower(std::string_view text) {
     if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
   }
   return lower;
+}
+
+std::optional<double> parse_double(std::string_view text) {
+  if (text.empty() || text.find(',') != std::string_view::npos) return std::nullopt;
+  std::string local(text);
+  if (const size_t point = local.find('.'); point != std::string::npos) {
+    local.replace(point, 1, std::localeconv()->decimal_point);
+  }
+  char* end = nullptr;
+  const double value = std::strtod(local.c_str(), &end);
+  return end == local.data() + local.size() ? std::optional(value) : std::nullopt;
 }
 
 std::string printable(std::string_view bytes, size_t limit) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,6 +18,10 @@ std::vector<std::string_view> nonempty_lines(std::string_view text);
 
 // Changes ASCII letters alone.
 std::string to_lower(std::string_view text);
+
+// The number that all of `text` spells, as strtod reads it in the C locale. A program that embeds us may have set
+// another.
+std::optional<double> parse_double(std::string_view text);
 
 // Untrusted bytes made fit for a message: cut to about `limit`, with control codes and invalid UTF-8 escaped.
 std::string printable(std::string_view bytes, size_t limit = 120);

@@ -1,6 +1,7 @@
 #include "base/thread.h"
 
 #include <sys/resource.h>
+#include <unistd.h>
 
 #ifdef __GLIBC__
 #include <malloc.h>
@@ -30,6 +31,8 @@ SizedThread::SizedThread(size_t stack_bytes, std::function<void()> work) : work_
 }
 
 SizedThread::~SizedThread() { ::pthread_join(handle_, nullptr); }
+
+int process_id() { return ::getpid(); }
 
 void prepare_for_many_threads() {
 #ifdef __GLIBC__

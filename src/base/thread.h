@@ -25,6 +25,9 @@ class SizedThread {
   pthread_t handle_{};
 };
 
+// Differs in a forked child, which has none of its parent's other threads.
+int process_id();
+
 // Sets the process up for hundreds of threads and sockets. Call it before any thread starts.
 void prepare_for_many_threads();
 

@@ -25,6 +25,7 @@ class Preparer {
 
   const Tokenizer& tokenizer() const { return tokenizer_; }
   bool has_chat_template() const { return chat_template_.has_value(); }
+  const std::optional<ChatTemplate>& chat_template() const { return chat_template_; }
   // Whatever its length.
   Prompt prompt(const Request& request) const;
   // Throws if the request is invalid, and ContextExceeded if its prompt does not fit.

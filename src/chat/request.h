@@ -111,6 +111,7 @@ struct Event {
   std::optional<Reply> reply;             // in the request's last event
   std::optional<TokenScore> score;        // of this event's token, if `alternatives` was set
   std::vector<TokenScore> prompt_scores;  // in the first event
+  Token token = -1;                       // the one that was sampled, if any
   std::string failure;                    // if not empty, the request has ended without a reply
 };
 

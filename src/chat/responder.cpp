@@ -76,6 +76,7 @@ Event Responder::accept(Sampled sampled) {
     finish = std::ssize(reply.ids) == running.max_tokens ? FinishReason::max_tokens : FinishReason::context_full;
   }
   Event event = make_event(sampled.sequence, std::move(delta), finish);
+  event.token = sampled.token;
   event.score = std::move(sampled.score);
   event.prompt_scores = std::move(sampled.prompt_scores);
   return event;

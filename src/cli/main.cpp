@@ -25,8 +25,6 @@ namespace {
 
 constexpr int kFailureStatus = 1;
 constexpr int kUsageStatus = 2;
-constexpr int kMostTokens = 1 << 24;
-constexpr int kMostSequences = 256;
 
 // Stores an option's value, or throws an Error that says what was expected.
 using Reader = std::function<void(const std::string&)>;
@@ -129,7 +127,7 @@ CLI::App& add_command(CLI::App& app, const std::string& command_name, const std:
 }
 
 void add_threads(CLI::App& command, LoadOptions& load) {
-  add(command, "--threads", "N", integer(load.threads, 1, 1024), "Default: the usable physical cores");
+  add(command, "--threads", "N", integer(load.threads, 1, kMostThreads), "Default: the usable physical cores");
 }
 
 void add_device(CLI::App& command, LoadOptions& load) {
@@ -166,7 +164,7 @@ void add_load_options(CLI::App& command, LoadOptions& load) {
   add_max_memory(command, load);
   add_flag(command, "--from-disk", load.from_disk, "Read what does not fit from the GGUF file at every step; slow");
   add(command, "--kv", "TYPE", choice(load.kv, {"f16", "q8_0"}), "KV cache type: f16 (default) or q8_0");
-  add(command, "--batch", "N", integer(load.batch, 1, 1 << 16), "Most tokens in one step");
+  add(command, "--batch", "N", integer(load.batch, 1, kMostBatch), "Most tokens in one step");
   add_chat_template(command, load);
   command.option_defaults()->group("Cluster");
   add_workers(command, load);

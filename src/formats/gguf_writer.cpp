@@ -19,7 +19,7 @@ constexpr std::string_view kMagic = "GGUF";
 constexpr uint64_t kAlignment = 32;  // the format's default
 constexpr size_t kChunkBytes = size_t{1} << 20;
 // No disk keeps up with more, and each costs memory.
-constexpr int kMostThreads = 64;
+constexpr int kMostWriters = 64;
 
 uint64_t aligned(uint64_t offset) { return (offset + kAlignment - 1) / kAlignment * kAlignment; }
 
@@ -193,7 +193,7 @@ uint64_t write_gguf(const Path& path, const Metadata& metadata, const TensorSour
   const Header header(metadata, source.tensors());
   const uint64_t size = header.bytes().size() + header.data_bytes();
   DraftFile file(path, size);
-  Copier(source, file, header.bytes().size(), progress).run(std::clamp(threads, 1, kMostThreads));
+  Copier(source, file, header.bytes().size(), progress).run(std::clamp(threads, 1, kMostWriters));
   file.write(0, header.bytes());
   file.publish();
   return size;

@@ -12,9 +12,8 @@ namespace {
 int timeout_seconds(const char* name, int fallback) {
   const std::string value = variable({name});
   if (value.empty()) return fallback;
-  char* end = nullptr;
-  const double seconds = std::strtod(value.c_str(), &end);
-  if (*end != '\0' || !(seconds > 0)) fail("{} is '{}'; set it to a number of seconds", name, printable(value));
+  const double seconds = parse_double(value).value_or(0);
+  if (!(seconds > 0)) fail("{} is '{}'; set it to a number of seconds", name, printable(value));
   // libcurl counts milliseconds in an int, and people set these to decades.
   return static_cast<int>(std::clamp(seconds, 1.0, 24.0 * 3600));
 }

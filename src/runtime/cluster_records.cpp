@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/encoding.h"
 #include "base/home.h"
 #include "base/log.h"
 #include "cluster/discovery.h"
@@ -69,7 +70,7 @@ void set_steady_weights(std::span<Node> nodes, const Sample& sample) {
   }
   const Path path = path_for("weights", identity.bytes);
   std::vector<double> weights;
-  for (const std::string& line : read_record(path)) weights.push_back(std::strtod(line.c_str(), nullptr));
+  for (const std::string& line : read_record(path)) weights.push_back(parse_double(line).value_or(0));
   const bool are_sound = weights.size() == nodes.size() && std::ranges::all_of(weights, [](double weight) {
                            return weight > 0 && std::isfinite(weight);
                          });

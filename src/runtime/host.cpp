@@ -29,6 +29,7 @@ std::shared_ptr<Resident> resident_called(const HostState& host, std::string_vie
 }
 
 void check_queue(HostState& host) {
+  if (!host.options.refuses_when_full) return;
   size_t orders = host.held_back;
   for (const auto& resident : host.residents) orders += resident->orders.size();
   if (orders < static_cast<size_t>(host.options.parallel) * (1 + kWaitingForEachRunning)) return;
@@ -110,9 +111,17 @@ Ticket::~Ticket() {
   if (!order_->has_started) host_->release(order_);
 }
 
+void Ticket::abandon() {
+  const std::lock_guard lock(host_->mutex);
+  order_->is_abandoned = true;
+  order_->news.notify_one();
+}
+
 const std::string& Ticket::model_name() const { return order_->model->offered.name; }
 
 const Preparer& Ticket::preparer() const { return *order_->model->preparer; }
+
+const ModelSpec& Ticket::spec() const { return order_->model->spec; }
 
 int Ticket::context() const { return order_->context; }
 
@@ -135,8 +144,9 @@ void Ticket::start(std::vector<PreparedRequest> requests) {
 std::vector<Event> Ticket::wait(double seconds) {
   Order& order = *order_;
   std::unique_lock lock(host_->mutex);
-  order.news.wait_for(lock, std::chrono::duration<double>(seconds),
-                      [&] { return !order.events.empty() || !order.failure.empty() || order.is_over(); });
+  order.news.wait_for(lock, std::chrono::duration<double>(seconds), [&] {
+    return !order.events.empty() || !order.failure.empty() || order.is_over() || order.is_abandoned;
+  });
   if (order.events.empty() && !order.failure.empty()) fail_for_model(*host_, order.failure);
   return std::exchange(order.events, {});
 }

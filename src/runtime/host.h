@@ -40,6 +40,7 @@ struct HostOptions {
   int parallel = 16;            // the most sequences that one model runs together; four times as many requests may wait
   double idle_seconds = 300;    // before an unused model is unloaded
   uint64_t reserved_bytes = 0;  // of the memory budget, for the caller's own use
+  bool refuses_when_full = true;  // otherwise any number of requests may wait
 };
 
 struct HostState;
@@ -53,6 +54,7 @@ class Ticket {
 
   const std::string& model_name() const;
   const Preparer& preparer() const;
+  const ModelSpec& spec() const;
   int context() const;
   // How long this request waited for its model to load.
   double load_seconds() const;
@@ -64,6 +66,8 @@ class Ticket {
   // What has happened since the last call, or nothing after `seconds`. An event's `sequence` is its request's index.
   // Events wait here without holding anyone up. Throws ModelFailure, after the events that came before it.
   std::vector<Event> wait(double seconds);
+  // Stops the work, and so ends the waiting. Safe from any thread.
+  void abandon();
   // Whether every request's last event has been taken.
   bool is_done() const;
 

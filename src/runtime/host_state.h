@@ -35,6 +35,7 @@ struct Resident {
 
   // Set when it is ready. The preparer outlives the weights, for tickets that are still being read.
   std::optional<Preparer> preparer;
+  ModelSpec spec;
   std::shared_ptr<Runner> runner;
 };
 

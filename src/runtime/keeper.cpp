@@ -79,7 +79,7 @@ void load(HostState& host, Resident& model) {
   options.reserved_bytes = host.options.reserved_bytes;
   if (host.offer.first() && !host.is_first(model.offered)) options.chat_template.reset();
   if (!host.is_first(model.offered)) options.draft.clear();
-  options.context_is_a_limit = !host.is_first(model.offered);
+  if (!host.is_first(model.offered)) options.context_is_a_limit = true;
   // A worker serves one model at a time, and a draft model is loaded before there is a plan to claim room for.
   if (options.uses_cluster() || !options.draft.empty()) make_room(host, model, {kWholeBudget});
   Lock lock(host.mutex);
@@ -93,11 +93,13 @@ void load(HostState& host, Resident& model) {
   auto loaded = std::make_unique<LoadedModel>(model.offered.source, options, &tenancy);
   Preparer preparer(loaded->tokenizer(), loaded->chat_template());
   const uint64_t bytes = loaded->planned_bytes() - options.reserved_bytes;
+  ModelSpec spec = loaded->spec();
   auto runner = std::make_shared<Runner>(std::move(loaded));
 
   lock.lock();
   model.bytes = bytes;
   model.preparer.emplace(std::move(preparer));
+  model.spec = std::move(spec);
   model.status = runner->status();
   model.gpu_bytes = model.status.gpu.bytes;
   model.first_context = model.status.context;

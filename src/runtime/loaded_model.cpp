@@ -109,6 +109,7 @@ struct LoadedModel::Parts {
   std::optional<Tokenizer> tokenizer;
   std::optional<std::optional<ChatTemplate>> chat_template;
 
+  ModelSpec spec;
   std::string device;
   std::string device_reason;
   std::string type;
@@ -209,6 +210,7 @@ void LoadedModel::load(const Setting& setting) {
     announce();
     parts.gpu = {plan.gpu->layers, plan.gpu->bytes.on_device(), !cpu_slice(spec, plan), plan.gpu->device.shares_memory};
   }
+  parts.spec = spec;
   parts.type = type_name(plan);
   parts.alone = {host_name(), "", parts.device, "the whole model", plan.bytes.total(), plan.budget_bytes};
   parts.weight_bytes_per_token = bytes_per_token(spec, plan);
@@ -251,6 +253,8 @@ bool LoadedModel::is_broken() const {
   const auto is_broken = [](const Parts& parts) { return parts.local && parts.local->is_broken(); };
   return is_broken(*parts_) || (parts_->draft && is_broken(*parts_->draft->parts_));
 }
+
+const ModelSpec& LoadedModel::spec() const { return parts_->spec; }
 
 std::string LoadedModel::type() const { return parts_->type; }
 

@@ -34,6 +34,7 @@ class LoadedModel {
   const Tokenizer& tokenizer();
   const std::optional<ChatTemplate>& chat_template();
 
+  const ModelSpec& spec() const;
   std::string device() const;      // "cpu (AMD EPYC, avx512, 2 threads)"
   std::string type() const;        // "q8_0"
   uint64_t planned_bytes() const;  // on this machine

@@ -13,6 +13,11 @@ namespace caravan {
 class MpiJob;
 
 inline constexpr int kMostDraft = 15;
+// The most that an option may ask for.
+inline constexpr int kMostThreads = 1024;
+inline constexpr int kMostTokens = 1 << 24;
+inline constexpr int kMostBatch = 1 << 16;
+inline constexpr int kMostSequences = 256;
 
 // What the user asked for. Loading checks the values.
 struct LoadOptions {

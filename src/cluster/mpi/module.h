@@ -17,5 +17,5 @@ struct CaravanMpi {
 };
 
 inline constexpr const char* kCaravanMpiSymbol = "caravan_mpi_1";
-extern const CaravanMpi caravan_mpi_1;
+[[gnu::visibility("default")]] extern const CaravanMpi caravan_mpi_1;
 }

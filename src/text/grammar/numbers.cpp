@@ -7,6 +7,7 @@
 #include <limits>
 #include <numeric>
 
+#include "base/encoding.h"
 #include "base/error.h"
 #include "text/grammar/regex.h"
 #include "text/grammar/scanner.h"
@@ -66,7 +67,7 @@ Term below(Terms& terms, const Decimal& bound, bool or_equal) {
 // 0.99999999999999999 is below 1 but reads as 1, so the bound moves to the next double.
 Bound inclusive(const Bound& bound) {
   const double largest = std::numeric_limits<double>::max();
-  const double value = std::strtod(bound.decimal.c_str(), nullptr);
+  const double value = parse_double(bound.decimal).value();
   return {decimal_of(std::nextafter(value, bound.is_upper ? -largest : largest)), bound.is_upper};
 }
 

@@ -1,11 +1,11 @@
 // The filters of strings and numbers.
 
 #include <charconv>
-#include <clocale>
 #include <cmath>
 #include <cstdlib>
 #include <optional>
 
+#include "base/encoding.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/format.h"
 #include "text/jinja/operators.h"
@@ -190,15 +190,7 @@ int64_t whole_part(double value) {
 }
 
 std::optional<double> parse_real(const std::string& text) {
-  if (text.empty() || text.find_first_of("xX(,") != kNotFound) return std::nullopt;
-  // strtod reads the locale's decimal point, which a program that embeds us may have changed.
-  std::string local = text;
-  if (const size_t point = local.find('.'); point != kNotFound)
-    local.replace(point, 1, std::localeconv()->decimal_point);
-  char* end = nullptr;
-  const double value = std::strtod(local.c_str(), &end);
-  if (end != local.data() + local.size()) return std::nullopt;
-  return value;
+  return text.find_first_of("xX(") == kNotFound ? parse_double(text) : std::nullopt;
 }
 
 }  // namespace caravan::jinja

@@ -302,7 +302,8 @@ PFN_vkVoidFunction instance_function(VkInstance instance, const char* name) {
 
 }  // namespace
 
-extern "C" VkResult vkNegotiateLoaderLayerInterfaceVersion(VkNegotiateLayerInterface* pVersionStruct) {
+extern "C" [[gnu::visibility("default")]] VkResult vkNegotiateLoaderLayerInterfaceVersion(
+    VkNegotiateLayerInterface* pVersionStruct) {
   pVersionStruct->loaderLayerInterfaceVersion = 2;
   pVersionStruct->pfnGetInstanceProcAddr = instance_function;
   pVersionStruct->pfnGetDeviceProcAddr = device_function;
