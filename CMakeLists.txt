@@ -40,7 +40,7 @@ if(CARAVAN_TESTS)
   find_package(rapidcheck REQUIRED)
 endif()
 
-foreach(folder base quant formats text/jinja text text/grammar compute cpu vulkan model engine cluster chat chat/dialects hub runtime server cli)
+foreach(folder base quant formats text/jinja text text/grammar compute cpu vulkan model engine cluster chat chat/dialects hub runtime capi server cli)
   add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(bench)

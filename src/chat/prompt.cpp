@@ -184,8 +184,13 @@ int drop_oldest_turns(Conversation& conversation, const Tokenizer& tokenizer, co
   return dropped;
 }
 
+MarkedText as_plain_text(std::string text) {
+  const size_t size = text.size();
+  return {std::move(text), size == 0 ? std::vector<ByteRange>() : std::vector<ByteRange>{{0, size}}};
+}
+
 std::vector<Token> encode_plain(const Tokenizer& tokenizer, const std::string& text) {
-  return text.empty() ? std::vector<Token>() : tokenizer.encode({text, {{0, text.size()}}});
+  return text.empty() ? std::vector<Token>() : tokenizer.encode(as_plain_text(text));
 }
 
 std::vector<Token> encode_mid_text(const Tokenizer& tokenizer, const std::string& text) {

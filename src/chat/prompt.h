@@ -62,6 +62,8 @@ void check_fits(const Prompt& prompt, int context);
 int drop_oldest_turns(Conversation& conversation, const Tokenizer& tokenizer, const ChatTemplate& chat_template,
                       int context, std::optional<int> max_tokens);
 
+// With all of it marked as the caller's, so that no control token is matched in it.
+MarkedText as_plain_text(std::string text);
 // A user's text, in which no control token is matched.
 std::vector<Token> encode_plain(const Tokenizer& tokenizer, const std::string& text);
 // The same for text that follows other text, so without the space that SentencePiece puts at a start.

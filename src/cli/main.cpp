@@ -25,6 +25,8 @@ namespace {
 
 constexpr int kFailureStatus = 1;
 constexpr int kUsageStatus = 2;
+constexpr std::string_view kSamplerWords[] = {"standard", "entropy"};
+constexpr std::string_view kStoredTypeWords[] = {"q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0", "f16", "bf16"};
 
 // Stores an option's value, or throws an Error that says what was expected.
 using Reader = std::function<void(const std::string&)>;
@@ -63,8 +65,8 @@ Reader real(float& target) {
   };
 }
 
-Reader choice(std::string& target, const std::vector<std::string>& choices) {
-  return [&target, choices](const std::string& value) {
+Reader choice(std::string& target, std::span<const std::string_view> words) {
+  return [&target, choices = std::vector<std::string>(words.begin(), words.end())](const std::string& value) {
     target = to_lower(value);
     if (std::find(choices.begin(), choices.end(), target) != choices.end()) return;
     std::string list;
@@ -153,8 +155,7 @@ CLI::Option* add_chat_template(CLI::App& command, LoadOptions& load) {
 
 void add_load_options(CLI::App& command, LoadOptions& load) {
   command.option_defaults()->group("Loading");
-  add(command, "--quantize", "TYPE",
-      choice(load.quantize, {"auto", "none", "q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0"}),
+  add(command, "--quantize", "TYPE", choice(load.quantize, kQuantizeWords),
       "For 16- and 32-bit weights: auto (default), none, q8_0, q6_k, q5_k_m, q4_k_m or q4_0");
   add_device(command, load);
   add(command, "--gpu-layers", "N", integer(load.gpu_layers, 0, INT32_MAX),
@@ -163,21 +164,20 @@ void add_load_options(CLI::App& command, LoadOptions& load) {
   add(command, "--context", "N", integer(load.context, 2, kMostTokens), "Most tokens in a sequence");
   add_max_memory(command, load);
   add_flag(command, "--from-disk", load.from_disk, "Read what does not fit from the GGUF file at every step; slow");
-  add(command, "--kv", "TYPE", choice(load.kv, {"f16", "q8_0"}), "KV cache type: f16 (default) or q8_0");
+  add(command, "--kv", "TYPE", choice(load.kv, kCacheWords), "KV cache type: f16 (default) or q8_0");
   add(command, "--batch", "N", integer(load.batch, 1, kMostBatch), "Most tokens in one step");
   add_chat_template(command, load);
   command.option_defaults()->group("Cluster");
   add_workers(command, load);
-  add(command, "--split", "KIND", choice(load.split, {"auto", "tensor", "pipeline"}),
-      "auto (default), tensor or pipeline");
-  add(command, "--wire", "TYPE", choice(load.wire, {"q8_0", "f32"}), "How partial sums travel: q8_0 (default) or f32");
+  add(command, "--split", "KIND", choice(load.split, kSplitWords), "auto (default), tensor or pipeline");
+  add(command, "--wire", "TYPE", choice(load.wire, kWireWords), "How partial sums travel: q8_0 (default) or f32");
 }
 
 void add_speculation_options(CLI::App& command, LoadOptions& load) {
   command.option_defaults()->group("Speculation");
   const Reader speculate = [&load](const std::string& value) {
     std::string word;
-    choice(word, {"auto", "off"})(value);
+    choice(word, kSpeculateWords)(value);
     load.speculates = word == "auto";
   };
   add(command, "--speculate", "MODE", speculate, "auto (default) drafts tokens where that is faster; or off");
@@ -204,7 +204,7 @@ void read_entropy_setting(const std::string& assignment, EntropySettings& settin
 // The sampler decides the defaults of other options, so it is settled once all are read.
 void add_sampler_options(CLI::App& command, Sampling& sampling) {
   const auto sampler = std::make_shared<std::string>();
-  add(command, "--sampler", "KIND", choice(*sampler, {"standard", "entropy"}),
+  add(command, "--sampler", "KIND", choice(*sampler, kSamplerWords),
       "standard (default), or entropy: by how unsure the model is, with other defaults below");
   const Reader setting = [&sampling](const std::string& value) {
     read_entropy_setting(value, sampling.entropy ? *sampling.entropy : sampling.entropy.emplace());
@@ -334,7 +334,7 @@ CLI::App& add_doctor(CLI::App& app, CommonArguments& common) {
 CLI::App& add_quantize(CLI::App& app, CommonArguments& common, QuantizeArguments& quantize) {
   CLI::App& command = add_command(app, "quantize", "Write a model as a GGUF file", common);
   add(command, "OUT", "", name(quantize.output), "The GGUF file to write")->required();
-  add(command, "--type", "TYPE", choice(quantize.type, {"q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0", "f16", "bf16"}),
+  add(command, "--type", "TYPE", choice(quantize.type, kStoredTypeWords),
       "q8_0, q6_k, q5_k_m, q4_k_m, q4_0, f16 or bf16")
       ->required();
   add_threads(command, common.load);

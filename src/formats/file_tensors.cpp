@@ -4,6 +4,7 @@
 
 #include "base/encoding.h"
 #include "base/error.h"
+#include "base/interruption.h"
 #include "base/size.h"
 
 namespace caravan {
@@ -80,6 +81,7 @@ void FileTensors::read_rows(const std::string& name, int64_t first_row, std::spa
   if (found == table_.end()) fail("the model has no tensor '{}'", name);
   check_readable(name);
   if (out.empty()) return;
+  allow_interruption();
   const TensorInfo& info = found->second;
   const size_t stride = row_bytes(info.type, info.columns());
   if (first_row < 0 || first_row > info.rows() || out.size() > (info.rows() - first_row) * stride ||

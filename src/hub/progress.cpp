@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <utility>
 
+#include "base/interruption.h"
 #include "base/log.h"
 #include "base/size.h"
 
@@ -46,6 +47,7 @@ WatchProgress::~WatchProgress() { current_watcher = nullptr; }
 Progress::Progress(uint64_t total_bytes) : total_bytes_(total_bytes), is_terminal_(log_columns() > 0) {}
 
 void Progress::received(uint64_t count, uint64_t file_bytes) {
+  allow_interruption();
   if (current_watcher != nullptr) (*current_watcher)(finished_bytes_ + file_bytes, total_bytes_);
   bytes_since_shown_ += count;
   const double seconds = since_shown_.seconds();

@@ -18,6 +18,12 @@ inline constexpr int kMostThreads = 1024;
 inline constexpr int kMostTokens = 1 << 24;
 inline constexpr int kMostBatch = 1 << 16;
 inline constexpr int kMostSequences = 256;
+// The words that an option may be.
+inline constexpr std::string_view kQuantizeWords[] = {"auto", "none", "q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0"};
+inline constexpr std::string_view kCacheWords[] = {"f16", "q8_0"};
+inline constexpr std::string_view kSplitWords[] = {"auto", "tensor", "pipeline"};
+inline constexpr std::string_view kWireWords[] = {"q8_0", "f32"};
+inline constexpr std::string_view kSpeculateWords[] = {"auto", "off"};
 
 // What the user asked for. Loading checks the values.
 struct LoadOptions {

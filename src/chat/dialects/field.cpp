@@ -204,13 +204,13 @@ void Field::expect(std::string_view wanted) const {
   refuse(fmt::format("must be {}, not {}", wanted, describe(*value_)));
 }
 
-std::shared_ptr<const Json> parse_body(std::string_view body) {
+std::shared_ptr<const Json> parse_body(std::string_view body, std::string_view name) {
   if (const size_t count = count_values(body); count > kMostJsonValues) {
-    fail("the body has {} JSON values, and the limit is {}; send less in one request", count, kMostJsonValues);
+    fail("{} has {} JSON values, and the limit is {}; send less in one request", name, count, kMostJsonValues);
   }
   const std::string mended = without_lone_surrogates(body);
-  auto tree = std::make_shared<const Json>(parse_json(mended.empty() ? body : mended, "the body"));
-  if (!tree->is_object()) fail("the body must be a JSON object, not {}", describe(*tree));
+  auto tree = std::make_shared<const Json>(parse_json(mended.empty() ? body : mended, name));
+  if (!tree->is_object()) fail("{} must be a JSON object, not {}", name, describe(*tree));
   return tree;
 }
 

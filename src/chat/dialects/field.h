@@ -87,7 +87,7 @@ class Field {
 };
 
 // Throws unless it is an object of at most kMostJsonValues values.
-std::shared_ptr<const Json> parse_body(std::string_view body);
+std::shared_ptr<const Json> parse_body(std::string_view body, std::string_view name = "the body");
 std::shared_ptr<const Json> to_tree(const JsonText& value);
 // Empty unless `text` is a whole JSON object.
 std::optional<JsonText> object_in(std::string_view text);

@@ -14,12 +14,6 @@ void check_id(Token id, const Tokenizer& tokenizer, const char* field) {
       field, fmt::format("{} has the token id {}, but this model's ids end at {}", field, id, tokenizer.size() - 1));
 }
 
-// With all of it marked as the caller's, so that no control token is matched in it.
-MarkedText as_plain_text(std::string text) {
-  const size_t size = text.size();
-  return {std::move(text), size == 0 ? std::vector<ByteRange>() : std::vector<ByteRange>{{0, size}}};
-}
-
 RawIds ids_to_embed(Job& job, std::string text, const Tokenizer& tokenizer, int context) {
   RawIds raw{raw_prompt(tokenizer, as_plain_text(std::move(text))).ids};
   if (std::ssize(raw.ids) < context) return raw;

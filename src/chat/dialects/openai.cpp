@@ -14,10 +14,6 @@ namespace {
 
 constexpr int kUsualCompletionTokens = 16;
 
-const char* finish_reason(const Reply& reply) {
-  return is_cut_off(reply) ? "length" : reply.calls.empty() ? "stop" : "tool_calls";
-}
-
 // In llama.cpp's form. The first token comes with the prompt, so it is left out of the second rate.
 JsonText timings_of(const Reply& reply) {
   const auto rate = [](double tokens, double seconds) { return tokens > 0 && seconds > 0 ? tokens / seconds : 0; };

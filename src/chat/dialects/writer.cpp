@@ -60,6 +60,10 @@ bool is_cut_off(const Reply& reply) {
   return reply.finish_reason != FinishReason::end_token && reply.finish_reason != FinishReason::stop_string;
 }
 
+const char* finish_reason(const Reply& reply) {
+  return is_cut_off(reply) ? "length" : reply.calls.empty() ? "stop" : "tool_calls";
+}
+
 uint64_t random_bits() {
   std::random_device source;
   return std::uniform_int_distribution<uint64_t>()(source);

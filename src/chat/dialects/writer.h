@@ -78,6 +78,8 @@ const TokenScore* shown_score(const Event& event);
 // JSON has no infinity.
 float finite_logprob(float logprob);
 bool is_cut_off(const Reply& reply);
+// In OpenAI's words.
+const char* finish_reason(const Reply& reply);
 
 uint64_t random_bits();
 std::string random_id(std::string_view prefix);
