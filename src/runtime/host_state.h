@@ -10,6 +10,7 @@
 
 #include "base/stopwatch.h"
 #include "runtime/device_choice.h"
+#include "model/spec.h"
 #include "runtime/host.h"
 
 namespace caravan {
