@@ -10,16 +10,13 @@ failed=()
 clang_tidy=$(command -v clang-tidy-22 || echo clang-tidy)
 
 run_clang_format() {
-  find src tests bench* \( -name '*.cpp' -o -name '*.h' -o -name '*.comp' -o -name '*.glsl' \) -print0 |
+  find src include examples tests bench \( -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.comp' -o -name '*.glsl' \) -print0 |
     xargs -0 clang-format --dry-run --Werror
 }
 
 run_ruff() { "$python" -m ruff check . && "$python" -m ruff format --check .; }
 
-run_mypy() {
-  local sources=(bench/*.py)
-  ((${#sources[@]} == 0)) || "$python" -m mypy "${sources[@]}"
-}
+run_mypy() { "$python" -m mypy bench/*.py python/caravan; }
 
 # tidy BUILD_FOLDER, with the files on standard input.
 # The commands are written for GCC, which has warnings and optimisations that clang does not know. GCC itself checks for
@@ -35,13 +32,16 @@ run_clang_tidy() {
     <"$build/compile_commands.json" | tidy "$build"
 }
 
+# The C programs are built by the tests, and so are in no compile_commands.json.
+run_clang_tidy_for_c() { "$clang_tidy" --quiet examples/*.c tests/capi/*.c -- -Iinclude 2>&1 | sed '/ generated\.$/d'; }
+
 # Only the files whose code differs on ARM, where scripts/test_arm.sh has built them.
 run_clang_tidy_for_arm() {
   [[ ! -f $build/arm/compile_commands.json ]] ||
     printf '%s\0' src/cpu/kernels/table.cpp src/cpu/isa.cpp src/base/cpu_features.cpp | tidy "$build/arm"
 }
 
-for linter in clang_format ruff mypy clang_tidy clang_tidy_for_arm; do
+for linter in clang_format ruff mypy clang_tidy clang_tidy_for_c clang_tidy_for_arm; do
   echo "${linter//_/-}" >&2
   "run_$linter" || failed+=("${linter//_/-}")
 done

@@ -59,6 +59,33 @@ def smollm():
     return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.safetensors"]))
 
 
+@pytest.fixture(scope="session")
+def small_gguf(caravan, smollm, tmp_path_factory):
+    """The same in q8_0, with a short context so that no reply takes long."""
+    folder = tmp_path_factory.mktemp("small")
+    for file in smollm.iterdir():
+        if file.name != "config.json":
+            (folder / file.name).symlink_to(file)
+    config = json.loads((smollm / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 1024}))
+    path = tmp_path_factory.mktemp("gguf") / "small.gguf"
+    caravan("quantize", folder, path, "--type", "q8_0")
+    return path
+
+
+@pytest.fixture(scope="session")
+def installed(caravan, tmp_path_factory):
+    """An environment in which the program, the library and its header are those of `cmake --install`."""
+    prefix = tmp_path_factory.mktemp("prefix")
+    subprocess.run(["cmake", "--install", Path(caravan.binary).parent, "--prefix", prefix], check=True)
+    (package,) = prefix.rglob("caravan.pc")
+    return caravan.environment | {
+        "PATH": f"{prefix / 'bin'}:{os.environ['PATH']}",
+        "PKG_CONFIG_PATH": str(package.parent),
+        "LD_LIBRARY_PATH": str(package.parents[1]),
+    }
+
+
 @pytest.fixture
 def terminal(caravan):
     """Starts `caravan run` in one."""
