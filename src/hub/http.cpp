@@ -7,6 +7,7 @@
 #include <exception>
 
 #include "base/encoding.h"
+#include "base/file.h"
 
 namespace caravan {
 namespace {
@@ -40,6 +41,22 @@ CURL* new_handle() {
   CURL* curl = started == CURLE_OK ? curl_easy_init() : nullptr;
   if (curl == nullptr) fail("libcurl could not start: {}", curl_easy_strerror(started));
   return curl;
+}
+
+// A libcurl that came in a wheel expects the certificates where the system that built it keeps them.
+const char* relocated_certificates() {
+  const char* expected = curl_version_info(CURLVERSION_NOW)->cainfo;
+  if (expected == nullptr || is_present(expected)) return nullptr;
+  for (const char* path : {
+           "/etc/ssl/certs/ca-certificates.crt",                 // Debian, Ubuntu, Arch
+           "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  // Fedora, RHEL
+           "/etc/pki/tls/certs/ca-bundle.crt",                   // their older name
+           "/etc/ssl/ca-bundle.pem",                             // SUSE
+           "/etc/ssl/cert.pem",
+       }) {
+    if (is_present(path)) return path;
+  }
+  return nullptr;
 }
 
 // What libcurl's callbacks fill in. An exception must not unwind through C, so it waits in `failure`.
@@ -105,7 +122,8 @@ HttpClient::HttpClient(const HubSettings& settings)
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, Transfer::callback<&Transfer::take_header>);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, Transfer::callback<&Transfer::take_body>);
-  if (!settings.certificates.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, settings.certificates.c_str());
+  const char* certificates = settings.certificates.empty() ? relocated_certificates() : settings.certificates.c_str();
+  if (certificates != nullptr) curl_easy_setopt(curl, CURLOPT_CAINFO, certificates);
 }
 
 HttpReply HttpClient::get(const HttpGet& request) {
