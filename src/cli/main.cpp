@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <functional>
 #include <limits>
+#include <map>
 #include <memory>
 #include <new>
 #include <random>
@@ -16,6 +17,7 @@
 #include "base/size.h"
 #include "base/terminal.h"
 #include "cli/commands.h"
+#include "cli/completion.h"
 #include "cli/output.h"
 #include "cluster/mpi_job.h"
 #include "runtime/device_choice.h"
@@ -65,15 +67,25 @@ Reader real(float& target) {
   };
 }
 
-Reader choice(std::string& target, std::span<const std::string_view> words) {
-  return [&target, choices = std::vector<std::string>(words.begin(), words.end())](const std::string& value) {
+struct Choice {
+  std::string& target;
+  std::vector<std::string> choices;
+
+  void operator()(const std::string& value) const {
     target = to_lower(value);
     if (std::find(choices.begin(), choices.end(), target) != choices.end()) return;
     std::string list;
     for (const std::string& option : choices) list += (list.empty() ? "" : ", ") + option;
     fail("expected one of {}, not '{}'", list, printable(value));
-  };
+  }
+};
+
+Reader choice(std::string& target, std::span<const std::string_view> words) {
+  return Choice{target, {words.begin(), words.end()}};
 }
+
+// What the shells offer as an option's value.
+std::map<const CLI::Option*, std::vector<std::string>> offered_values;
 
 // A real kind of device that cannot be used is not wrong usage: loading says what is missing.
 Reader device(std::string& target) {
@@ -95,7 +107,9 @@ CLI::Option* add(CLI::App& command, const std::string& option, const std::string
     }
     return true;
   };
-  return command.add_option(option, CLI::callback_t(read_all), help)->type_name(kind)->take_last();
+  CLI::Option* added = command.add_option(option, CLI::callback_t(read_all), help)->type_name(kind)->take_last();
+  if (const Choice* reader = read.target<Choice>()) offered_values[added] = reader->choices;
+  return added;
 }
 
 CLI::Option* add_flag(CLI::App& command, const std::string& flag, bool& target, const std::string& help) {
@@ -133,7 +147,9 @@ void add_threads(CLI::App& command, LoadOptions& load) {
 }
 
 void add_device(CLI::App& command, LoadOptions& load) {
-  add(command, "--device", "DEVICE", device(load.device), "auto (default), cpu, vulkan or vulkan:N");
+  CLI::Option* option =
+      add(command, "--device", "DEVICE", device(load.device), "auto (default), cpu, vulkan or vulkan:N");
+  offered_values[option] = {"auto", "cpu", "vulkan"};
 }
 
 void add_max_memory(CLI::App& command, LoadOptions& load) {
@@ -180,7 +196,9 @@ void add_speculation_options(CLI::App& command, LoadOptions& load) {
     choice(word, kSpeculateWords)(value);
     load.speculates = word == "auto";
   };
-  add(command, "--speculate", "MODE", speculate, "auto (default) drafts tokens where that is faster; or off");
+  CLI::Option* mode =
+      add(command, "--speculate", "MODE", speculate, "auto (default) drafts tokens where that is faster; or off");
+  offered_values[mode].assign(std::begin(kSpeculateWords), std::end(kSpeculateWords));
   add(command, "--draft", "MODEL", name(load.draft), "A small model with the same tokens, to draft with");
   command.preparse_callback([&load](size_t) { load.speculates = load.writes_replies = true; });
 }
@@ -390,6 +408,22 @@ void with_any_mpi_job(LoadOptions& load, const std::function<void()>& carry_out)
   job.rank() == kRoot ? carry_out() : run_mpi_worker(load);
 }
 
+CommandOutline outline_of(const CLI::App& command) {
+  CommandOutline outline{.name = command.get_name(), .help = command.get_description()};
+  for (const CLI::Option* option : command.get_options()) {
+    ArgumentOutline argument{option->get_name(), "", option->get_description(), offered_values[option]};
+    if (option->get_positional()) {
+      argument.kind = argument.name;
+      outline.positionals.push_back(std::move(argument));
+    } else {
+      if (option->get_items_expected_max() > 0) argument.kind = option->get_type_name();
+      outline.options.push_back(std::move(argument));
+    }
+  }
+  for (const CLI::App* inner : command.get_subcommands({})) outline.commands.push_back(outline_of(*inner));
+  return outline;
+}
+
 void dispatch(int argc, char** argv) {
   CommonArguments common;
   RunArguments run;
@@ -438,6 +472,9 @@ void dispatch(int argc, char** argv) {
       {add_bench(app, common, bench), loading([&] { bench_command(common, bench); })},
   };
 
+  if (argc > 1 && argv[1] == kCompletionRequest) {
+    return write_output(completions(outline_of(app), std::vector<std::string>(argv + 2, argv + argc)));
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::CallForHelp&) {
