@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced: installs the system packages of a group, which is "build", "test", "quick_lint" or "emulation".
+# Sourced: installs the system packages of a group in the table below.
 
 # Group, apt name, Homebrew name; "-" where the system already has it or there is none.
 PACKAGES="
@@ -37,10 +37,21 @@ test  vulkan-validationlayers vulkan-validationlayers
 test  iproute2                -
 test  nftables                -
 test  tcpdump                 -
+test  zsh                     zsh
+test  fish                    fish
 quick_lint clang-tidy-22 -
 emulation qemu-user             -
 emulation g++-aarch64-linux-gnu -
 emulation googletest            -
+packaging dpkg-dev              -
+packaging file                  -
+packaging python3-venv          -
+cross     g++-aarch64-linux-gnu -
+package_tests mmdebstrap -
+package_tests qemu-user  -
+package_tests clang      -
+package_tests ccache     -
+package_tests git        -
 "
 
 say() { printf '%s\n' "$*" >&2; }

@@ -26,8 +26,11 @@ Path program_path() {
 }  // namespace
 
 const void* load_module(const char* file_name, const char* symbol) {
+  const Path folder = program_path().parent_path();
+  const Path installed = folder.parent_path() / "lib" / "caravan" / file_name;
+  const Path path = is_present(folder / file_name) ? folder / file_name : installed;
   // Global, since the module's own libraries may load plug-ins that need their symbols.
-  void* module = ::dlopen((program_path().parent_path() / file_name).c_str(), RTLD_NOW | RTLD_GLOBAL);
+  void* module = ::dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL);
   const void* found = module == nullptr ? nullptr : ::dlsym(module, symbol);
   if (found == nullptr) fail("{} cannot be loaded ({})", file_name, ::dlerror());
   return found;
