@@ -11,6 +11,7 @@
 #include "chat/responder.h"
 #include "engine/speculator.h"
 #include "runtime/draft_model.h"
+#include "runtime/local_device.h"
 
 namespace caravan::bench {
 namespace {
@@ -62,7 +63,10 @@ struct Way {
   Way(const std::string& name, const std::string& draft_name)
       : options{.context = 1024, .draft = draft_name, .writes_replies = true},
         model(name, {.context = options.context, .writes_replies = true}),
-        draft(draft_name.empty() ? nullptr : load_draft_model(options, model.tokenizer())),
+        draft(draft_name.empty()
+                  ? nullptr
+                  : load_draft_model(options, model.tokenizer(),
+                                     choose_local_device(Wishes(options), probe_machine(), cpu::choose_isa()))),
         speculator(draft ? &draft->engine() : nullptr, model.engine().vocabulary()),
         responder(model.engine()) {}
 
