@@ -29,7 +29,9 @@ prepare_python() {
     say "Installing torch, transformers and the other references into $VENV (about 6 GB, once)."
     python3 -m venv "$VENV"
   fi
-  "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile -r tests/requirements.txt
+  local install=("$VENV/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile)
+  "${install[@]}" -r tests/requirements.txt
+  "${install[@]}" --no-deps -r tests/requirements-no-deps.txt
 }
 
 # llama.cpp judges the GGUF files that Caravan writes.
