@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 from cluster_nodes import Cluster, need_namespaces
-from hub_user import REPO
+from hub_user import REPO, gguf_files
 from lab import Process
 from markdown_it import MarkdownIt
+from posed_gpu import LAVAPIPE, only_driver
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -85,6 +86,12 @@ def test_samples(page, caravan, installed, folder, tmp_path):
     variables |= {"CARAVAN_LIBRARY": Path(caravan.binary).with_name("libcaravan.so")}
     variables |= {"OMPI_ALLOW_RUN_AS_ROOT": 1, "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1}
     variables |= {"OMPI_MCA_rmaps_base_oversubscribe": 1}
+    if any("--device vulkan" in command for command in shell):
+        if not LAVAPIPE.exists():
+            pytest.skip("there is no lavapipe")
+        variables |= only_driver(LAVAPIPE)
+        (folder / "model.gguf").unlink()
+        gguf_files(folder, "model.gguf")  # a real model would take minutes there
 
     with Cluster(caravan, tmp_path) as cluster:
         key, server = "KEY", None
@@ -127,13 +134,13 @@ def test_measurements_name_real_programs_and_options(caravan):
     for page in PAGES:
         for command in commands("".join(filter(is_measurement, blocks(page, "sh")))):
             if found := MEASUREMENT.match(command):
+                assert found[1] or found["program"].startswith("build/") or os.access(ROOT / found["program"], os.X_OK)
                 options.setdefault(found["program"], set()).update(re.findall(r" (--[\w-]+)", command.split("&&")[0]))
     assert "bench/compare.py" in options
     for program, named in options.items():
         if program.startswith("build/"):
             assert (Path(caravan.binary).parent / Path(program).name).exists() and not named
             continue
-        assert os.access(ROOT / program, os.X_OK)
         source = (ROOT / program).read_text()
         assert [option for option in named if not re.search(rf"[\"']{option}[\"']", source)] == [], program
 
