@@ -32,7 +32,9 @@ def run_c(installed, tmp_path):
 
 
 def test_the_example_streams_a_chat(run_c, small_gguf):
-    assert "Paris" in run_c("examples/chat.c", SANITIZED, small_gguf, "Repeat after me: the capital of France is Paris.")
+    assert "Paris" in run_c(
+        "examples/chat.c", SANITIZED, small_gguf, "Repeat after me: the capital of France is Paris."
+    )
 
 
 def test_every_function_agrees_with_the_program_and_with_transformers(run_c, caravan, small_gguf, smollm):

@@ -13,7 +13,7 @@ from cluster_nodes import Cluster, need_namespaces
 from hub_user import REPO, gguf_files
 from lab import Process
 from markdown_it import MarkdownIt
-from posed_gpu import LAVAPIPE, only_driver
+from posed_gpu import lavapipe
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -87,9 +87,7 @@ def test_samples(page, caravan, installed, folder, tmp_path):
     variables |= {"OMPI_ALLOW_RUN_AS_ROOT": 1, "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1}
     variables |= {"OMPI_MCA_rmaps_base_oversubscribe": 1}
     if any("--device vulkan" in command for command in shell):
-        if not LAVAPIPE.exists():
-            pytest.skip("there is no lavapipe")
-        variables |= only_driver(LAVAPIPE)
+        variables |= lavapipe()
         (folder / "model.gguf").unlink()
         gguf_files(folder, "model.gguf")  # a real model would take minutes there
 
@@ -142,7 +140,10 @@ def test_measurements_name_real_programs_and_options(caravan):
             assert (Path(caravan.binary).parent / Path(program).name).exists() and not named
             continue
         source = (ROOT / program).read_text()
-        assert [option for option in named if not re.search(rf"[\"']{option}[\"']", source)] == [], program
+        known = set(re.findall(r'"(--[\w-]+)"', source))
+        if "parse_known_args" in source:  # the rest go to the server
+            known |= set(re.findall(r"--[\w-]+", caravan("serve", "--help").stdout))
+        assert named <= known, program
 
 
 def test_json_samples_parse():
