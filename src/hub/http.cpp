@@ -8,6 +8,7 @@
 
 #include "base/encoding.h"
 #include "base/file.h"
+#include "base/interruption.h"
 
 namespace caravan {
 namespace {
@@ -91,6 +92,17 @@ struct Transfer {
       return 0;
     }
   }
+
+  // Called at least once a second, even while nothing arrives.
+  static int go_on(void* context, curl_off_t /*total*/, curl_off_t /*got*/, curl_off_t /*due*/, curl_off_t /*sent*/) {
+    try {
+      allow_interruption();
+      return 0;
+    } catch (...) {
+      static_cast<Transfer*>(context)->failure = std::current_exception();
+      return 1;
+    }
+  }
 };
 
 [[noreturn]] void fail_transfer(CURLcode code, const std::string& host, const char* detail) {
@@ -122,6 +134,7 @@ HttpClient::HttpClient(const HubSettings& settings)
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, Transfer::callback<&Transfer::take_header>);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, Transfer::callback<&Transfer::take_body>);
+  curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, Transfer::go_on);
   const char* certificates = settings.certificates.empty() ? relocated_certificates() : settings.certificates.c_str();
   if (certificates != nullptr) curl_easy_setopt(curl, CURLOPT_CAINFO, certificates);
 }
@@ -162,7 +175,10 @@ HttpReply HttpClient::get_once(const std::string& url, const HttpGet& request) {
   curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail);
+  curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &transfer);
+  curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
   const CURLcode code = curl_easy_perform(curl);
+  curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 1L);  // closing a connection may call it too
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, nullptr);
 
   if (transfer.failure) std::rethrow_exception(transfer.failure);

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "base/encoding.h"
+#include "base/interruption.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/size.h"
@@ -52,7 +53,9 @@ class Retries {
       log_info("The hub is busy; trying again in {} s", *requested_seconds);
       seconds = static_cast<double>(*requested_seconds);
     }
-    std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+    for (const Stopwatch paused; paused.seconds() < seconds; allow_interruption()) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(25));
+    }
     return true;
   }
   void reset() { failures_ = 0; }
