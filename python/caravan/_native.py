@@ -24,9 +24,12 @@ from ._library import ADD_BOS, SPECIAL, CPiece, exception_from, library
 
 T = TypeVar("T")
 
-# Python runs signal handlers only between calls, so no wait is longer than this.
+# Python runs signal handlers only between calls, so no wait of the main thread is longer than this.
 _WAIT_SECONDS = 0.05
+# Cancelling wakes a reader, and hundreds may be waiting for their turn.
+_THREAD_WAIT_SECONDS = 5.0
 _EXIT_SECONDS = 30.0
+_STOPPED = "the reply was stopped: its stream or its model was closed"
 
 # One entry for each model that the library holds or is loading.
 _held: set[object] = set()
@@ -137,7 +140,7 @@ class Request:
 
     def __init__(self, stream: _Owner) -> None:
         self._stream: _Owner | None = stream
-        self._is_complete = False
+        self._is_complete = self._is_closed = False
         self._process = os.getpid()
         self._reading = threading.RLock()
         self._next = library().caravan_next
@@ -158,7 +161,7 @@ class Request:
                     if piece := self._poll():
                         return piece
         except BaseException:
-            self.close()
+            self._stop()
             raise
         raise StopIteration
 
@@ -168,8 +171,9 @@ class Request:
             if stream is None:
                 if self._is_complete:
                     return None
-                raise ClosedError("the reply was stopped: its stream or its model was closed")
-            if error := self._next(stream, _WAIT_SECONDS, self._place):
+                raise ClosedError(_STOPPED)
+            seconds = _WAIT_SECONDS if threading.get_ident() == threading.main_thread().ident else _THREAD_WAIT_SECONDS
+            if error := self._next(stream, seconds, self._place):
                 if isinstance(failure := exception_from(error), ClosedError):
                     self._stream = None
                     return None
@@ -196,9 +200,18 @@ class Request:
 
     def close(self) -> None:
         """Stops the work. Safe from any thread; a reader then gets ClosedError."""
+        self._is_closed = True
+        self._stop()
+
+    def _stop(self) -> None:
         stream, self._stream = self._stream, None
         if stream is not None:
             library().caravan_cancel(stream)
+
+    def check_not_closed(self) -> None:
+        """For a reader that holds pieces in a queue. A failure is not a closing."""
+        if self._is_closed:
+            raise ClosedError(_STOPPED)
 
 
 class Handle:
