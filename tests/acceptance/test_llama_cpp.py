@@ -252,7 +252,7 @@ def test_shapes(llm, model, reference):
     assert tail["delta"] == {} and tail["finish_reason"]
     typed = llm.create_chat_completion_openai_v1(ASKED, logprobs=True, top_logprobs=2, **GREEDY).choices[0]
     assert typed.message.content == "".join(choice["delta"]["content"] for choice in middle)
-    assert len(typed.logprobs.content[0].top_logprobs) == 2
+    assert len(typed.logprobs.content[0].top_logprobs) == 2 and "refusal" in typed.logprobs.model_fields_set
 
     scores = llm(CAPITAL, logprobs=3, **GREEDY)["choices"][0]["logprobs"]
     assert scores["token_logprobs"] == [max(top.values()) for top in scores["top_logprobs"]]

@@ -45,7 +45,8 @@ class Shape(NamedTuple):
                 yield self._envelope(chunk, choice)
 
     def _envelope(self, answer: dict[str, Any], choice: dict[str, Any]) -> dict[str, Any]:
-        choice.setdefault("logprobs", None)
+        if "content" in (choice.setdefault("logprobs", None) or ()):
+            choice["logprobs"]["refusal"] = None
         if "role" in choice.get("delta", ()):
             del choice["delta"]["content"]
         if message := choice.get("message") or choice.get("delta"):
