@@ -41,6 +41,7 @@ if(CARAVAN_TESTS)
   find_package(GTest REQUIRED)
   find_package(rapidcheck REQUIRED)
 endif()
+include(cmake/Precompiled.cmake)
 
 foreach(folder base quant formats text/jinja text text/grammar compute cpu vulkan model engine cluster chat chat/dialects hub runtime capi server cli)
   add_subdirectory(src/${folder})

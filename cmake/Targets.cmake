@@ -1,3 +1,10 @@
+# Uses the headers of Precompiled.cmake, if there are any. KIND is libraries or tests.
+function(caravan_precompile target kind)
+  if(TARGET precompiled_for_${kind})
+    target_precompile_headers(${target} REUSE_FROM precompiled_for_${kind})
+  endif()
+endfunction()
+
 # Makes the library caravan_NAME from the current folder's sources and, when tests are on, the program NAME_tests
 # from the matching folder under tests/. A folder with its own CMakeLists.txt says there how the program is run.
 function(caravan_library name)
@@ -9,6 +16,7 @@ function(caravan_library name)
   add_library(caravan_${name} STATIC ${sources})
   target_include_directories(caravan_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(caravan_${name} PUBLIC ${arg_USES} ${arg_LINKS})
+  caravan_precompile(caravan_${name} libraries)
 
   file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
   file(GLOB tests CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${folder}/*.cpp)
@@ -19,6 +27,7 @@ function(caravan_library name)
     # Tests compile several times faster unoptimised, and the code they test is still optimised.
     target_compile_options(${name}_tests PRIVATE -O0)
     target_link_libraries(${name}_tests PRIVATE caravan_${name} ${arg_TESTS_USE} GTest::gmock GTest::gtest_main rapidcheck)
+    caravan_precompile(${name}_tests tests)
     if(NOT EXISTS ${PROJECT_SOURCE_DIR}/tests/${folder}/CMakeLists.txt)
       add_test(NAME ${name} COMMAND ${name}_tests --gtest_brief=1)
       set_tests_properties(${name} PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)

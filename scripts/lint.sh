@@ -27,9 +27,12 @@ tidy() {
     sed -E '/^[0-9]+ warnings? generated\.$/d; / Processing file /d'
 }
 
+# With commands of its own, since it cannot read GCC's precompiled headers.
 run_clang_tidy() {
+  mkdir -p "$build/tidy"
+  sed -E 's/ -include [^ ]*cmake_pch\.hxx//' "$build/compile_commands.json" >"$build/tidy/compile_commands.json"
   "$python" -c 'import json, sys; print(*sorted({c["file"] for c in json.load(sys.stdin)}), sep="\0", end="")' \
-    <"$build/compile_commands.json" | tidy "$build"
+    <"$build/compile_commands.json" | grep -zvE 'cmake_pch|/nothing\.cpp$' | tidy "$build/tidy"
 }
 
 # The C programs are built by the tests, and so are in no compile_commands.json.
