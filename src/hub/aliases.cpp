@@ -1,6 +1,7 @@
 #include "hub/aliases.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

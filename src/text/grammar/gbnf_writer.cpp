@@ -1,6 +1,7 @@
 #include "text/grammar/gbnf_writer.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <deque>
