@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing, then builds, tests and lints. "./test.sh quick" only builds and runs the C++ tests,
-# but for the Vulkan back end's.
+# but for the Vulkan back end's. "./test.sh packages" makes the packages and tries them in clean systems.
 # The Python environment is large, so it is kept between runs: in CARAVAN_TEST_VENV, or else in the user's cache.
 set -euo pipefail
 
@@ -8,8 +8,8 @@ ROOT=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")" && pwd -P)
 # shellcheck source=scripts/build.sh
 source "$ROOT/scripts/build.sh"
 
-if [[ $* != "" && $* != quick ]]; then
-  say "Usage: ./test.sh [quick]"
+if [[ $* != "" && $* != quick && $* != packages ]]; then
+  say "Usage: ./test.sh [quick|packages]"
   exit 2
 fi
 
@@ -40,6 +40,14 @@ prepare_llama_cpp() {
   say "Installing llama.cpp from conda-forge into $LLAMA_CPP (once)."
   micromamba create --yes --quiet --prefix "$LLAMA_CPP" --channel conda-forge 'llama.cpp=*=cpu*' >/dev/null || true
 }
+
+if [[ $* == packages ]]; then
+  install_packages build test packaging cross package_tests
+  VENV=${VENV%/}-packages
+  [[ -x $VENV/bin/pip ]] || python3 -m venv "$VENV"
+  "$VENV/bin/pip" install --quiet --disable-pip-version-check -r tests/packages/requirements.txt
+  exec "$VENV/bin/python" -m pytest --verbose --durations=10 tests/packages
+fi
 
 step "Build"
 install_packages build test

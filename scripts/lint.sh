@@ -16,7 +16,7 @@ run_clang_format() {
 
 run_ruff() { "$python" -m ruff check . && "$python" -m ruff format --check .; }
 
-run_mypy() { "$python" -m mypy bench/*.py python/caravan; }
+run_mypy() { "$python" -m mypy bench/*.py packaging/*.py python/caravan; }
 
 # tidy BUILD_FOLDER, with the files on standard input.
 # The commands are written for GCC, which has warnings and optimisations that clang does not know. GCC itself checks for
