@@ -98,9 +98,11 @@ CARAVAN_API void caravan_cancel(caravan_stream* stream);
 /* Stops the work, and frees the stream. Takes NULL. */
 CARAVAN_API void caravan_end(caravan_stream* stream);
 
-/* `vectors` gets `count` rows of `dimensions` floats, each of length 1. */
-CARAVAN_API caravan_error* caravan_embed(caravan_model* model, const char* const* texts, size_t count,
-                                         caravan_go_on go_on, void* user, float** vectors, size_t* dimensions);
+/* `vectors` gets `count` rows of `dimensions` floats, each of length 1. `sizes` may be NULL if every text ends in a
+ * NUL. `settings` is NULL, or {"truncate": true} to cut a text that does not fit the context. */
+CARAVAN_API caravan_error* caravan_embed(caravan_model* model, const char* const* texts, const size_t* sizes,
+                                         size_t count, const char* settings, caravan_go_on go_on, void* user,
+                                         float** vectors, size_t* dimensions);
 
 #ifdef __cplusplus
 }

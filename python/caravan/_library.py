@@ -55,7 +55,10 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "caravan_next": (_FAILS, [c_void_p, c_double, _OUT]),
     "caravan_cancel": (None, [c_void_p]),
     "caravan_end": (None, [c_void_p]),
-    "caravan_embed": (_FAILS, [c_void_p, POINTER(c_char_p), c_size_t, c_void_p, c_void_p, _OUT, _OUT]),
+    "caravan_embed": (
+        _FAILS,
+        [c_void_p, POINTER(c_char_p), c_void_p, c_size_t, c_char_p, c_void_p, c_void_p, _OUT, _OUT],
+    ),
 }
 
 

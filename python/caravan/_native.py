@@ -33,6 +33,7 @@ _STOPPED = "the reply was stopped: its stream or its model was closed"
 
 # One entry for each model that the library holds or is loading.
 _held: set[object] = set()
+_is_exiting = threading.Event()
 
 
 class _Members(Generic[T]):
@@ -218,6 +219,8 @@ class Handle:
     """A loaded model. Any number of threads may use it."""
 
     def __init__(self, name: str | os.PathLike[str], options: Mapping[str, Any]) -> None:
+        if _is_exiting.is_set() and threading.current_thread() is not threading.main_thread():
+            raise ClosedError("the interpreter is exiting, so no model can be loaded")
         path, given = without_nul(os.fsencode(name), "the model's name"), json_object(options)
         switch = Switch()
         _open.add(switch)
@@ -264,6 +267,8 @@ class Handle:
         return ctypes.cast(ids.address, ctypes.POINTER(ctypes.c_int32))[: count.value]
 
     def detokenize(self, ids: Iterable[int], *, special: bool) -> bytes:
+        if isinstance(ids, (bytes, bytearray)):
+            raise TypeError("ids must be a sequence of integers, not bytes")
         try:
             packed = array.array("i", iter(ids))
         except OverflowError:
@@ -277,14 +282,15 @@ class Handle:
         return ctypes.string_at(text.address, size.value)
 
     def embed(self, texts: Sequence[str], switch: Switch | None = None) -> list[list[float]]:
-        encoded = [without_nul(utf8(text, f"text {index}"), f"text {index}") for index, text in enumerate(texts)]
+        encoded = [utf8(text, f"text {index}") for index, text in enumerate(texts)]
         given = (ctypes.c_char_p * len(encoded))(*encoded)
+        inputs = (given, (c_size_t * len(encoded))(*map(len, encoded)), len(encoded), None)
         stop = switch or Switch()
         self._work.add(stop)
 
         def embed() -> list[list[float]]:
             vectors, size = _Owner(library().caravan_free), c_size_t()
-            self._call(library().caravan_embed, given, len(given), *stop.arguments, byref(vectors.address), byref(size))
+            self._call(library().caravan_embed, *inputs, *stop.arguments, byref(vectors.address), byref(size))
             values, width = ctypes.cast(vectors.address, ctypes.POINTER(ctypes.c_float)), size.value
             return [values[row * width : (row + 1) * width] for row in range(len(given))]
 
@@ -317,10 +323,13 @@ _open: _Members[Handle | Request | Switch] = _Members()
 
 @atexit.register
 def _close_all() -> None:
-    for member in _open:
-        member.close()
+    _is_exiting.set()
     deadline = time.monotonic() + _EXIT_SECONDS
-    while _held and time.monotonic() < deadline:
+    while time.monotonic() < deadline:
+        for member in _open:
+            member.close()
+        if not _held:
+            return
         time.sleep(0.005)
 
 

@@ -91,12 +91,16 @@ class Reply:
         if self.tool_calls:
             raise InputError("the reply calls a tool in place of an answer; read its tool_calls")
         text = self._opening + self.text
+        is_long = self.finish_reason == "length"
+        cause = "max_tokens or the context; raise that" if is_long else "a stop string; leave that out"
+        cut_off = InputError(f"the reply is not whole JSON: it was cut off by {cause}")
+        # The start of a number is a number too.
+        if is_long and text[-1:].isdigit():
+            raise cut_off
         try:
             value = json.loads(text)
         except ValueError:
-            is_long = self.finish_reason == "length"
-            cause = "max_tokens or the context; raise that" if is_long else "a stop string; leave that out"
-            raise InputError(f"the reply is not whole JSON: it was cut off by {cause}") from None
+            raise cut_off from None
         return value if isinstance(self._schema, Mapping) else self._schema.model_validate_json(text)
 
 

@@ -115,8 +115,9 @@ void caravan_end(caravan_stream* stream) {
   if (stream != nullptr && !stream->is_forked()) delete stream;
 }
 
-caravan_error* caravan_embed(caravan_model* model, const char* const* texts, size_t count, caravan_go_on go_on,
-                             void* user, float** vectors, size_t* dimensions) {
+caravan_error* caravan_embed(caravan_model* model, const char* const* texts, const size_t* sizes, size_t count,
+                             const char* settings, caravan_go_on go_on, void* user, float** vectors,
+                             size_t* dimensions) {
   return guarded([&] {
     result(vectors, "vectors");
     result(dimensions, "dimensions");
@@ -124,10 +125,11 @@ caravan_error* caravan_embed(caravan_model* model, const char* const* texts, siz
     std::vector<std::string_view> checked;
     for (const char* text : array_of(texts, count, "texts")) {
       const std::string name = fmt::format("text {}", checked.size());
-      if (text == nullptr || *text == '\0') fail("{} is empty, and so has no embedding", name);
-      checked.push_back(checked_text(text, name));
+      const size_t size = text == nullptr ? 0 : sizes == nullptr ? std::strlen(text) : sizes[checked.size()];
+      if (size == 0) fail("{} is empty, and so has no embedding", name);
+      checked.push_back(checked_text({text, size}, name));
     }
-    const std::vector<float> rows = loaded.embed(checked, {go_on, user});
+    const std::vector<float> rows = loaded.embed(checked, asks_to_truncate(settings), {go_on, user});
     const size_t width = loaded.enter().spec().width;
     *vectors = copy_out<float>(rows);
     *dimensions = width;

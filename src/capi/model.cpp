@@ -121,11 +121,11 @@ std::string Model::detokenize(std::span<const Token> ids, int flags) {
   return bytes;
 }
 
-std::vector<float> Model::embed(std::span<const std::string_view> texts, const GoOn& go_on) {
+std::vector<float> Model::embed(std::span<const std::string_view> texts, bool truncates, const GoOn& go_on) {
   std::vector<float> rows;
   while (!texts.empty()) {
     const size_t count = texts_in_round(texts);
-    dialects::Job job{.settings = {.embeds = true}};
+    dialects::Job job{.settings = {.embeds = true}, .truncates = truncates};
     for (const std::string_view text : texts.first(count)) job.inputs.emplace_back(RawText{std::string(text)});
     texts = texts.subspan(count);
 

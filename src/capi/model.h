@@ -28,7 +28,7 @@ class Model {
   std::vector<Token> tokenize(std::string_view text, int flags);
   std::string detokenize(std::span<const Token> ids, int flags);
   // One row for each text.
-  std::vector<float> embed(std::span<const std::string_view> texts, const GoOn& go_on);
+  std::vector<float> embed(std::span<const std::string_view> texts, bool truncates, const GoOn& go_on);
 
  private:
   int process_;

@@ -83,7 +83,19 @@ HostOptions read_options(const char* json) {
   for (const auto& [key, field] : options.members(kMostOptions)) read_option(key, field, host);
   if (options["context"] && options["max_context"]) fail("give context or max_context, not both");
   if (!host.load.draft.empty() && !host.load.speculates) fail("draft does nothing when speculate is off");
+  if (host.load.workers.empty() && host.load.split != "auto") fail("split needs workers");
+  if (!host.load.workers.empty() && host.load.from_disk) fail("from_disk does not work on a cluster");
   return host;
+}
+
+bool asks_to_truncate(const char* json) {
+  if (json == nullptr) return false;
+  const auto tree = dialects::parse_body(json, "the argument `settings`");
+  const Field settings(*tree);
+  for (const auto& [key, field] : settings.members(kMostOptions)) {
+    if (key != "truncate") field.refuse("is not a setting of embeddings; the only one is truncate");
+  }
+  return settings["truncate"].flag_or(false);
 }
 
 }  // namespace caravan::capi

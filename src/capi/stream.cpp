@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/encoding.h"
 #include "base/stopwatch.h"
 
 namespace caravan::capi {
@@ -25,6 +26,17 @@ void add_input(Json& body, const char* key, Json value) {
   body[key] = std::move(value);
 }
 
+// A server must pass over what it does not know, but a program's misspelling should be told.
+dialects::Job read_job(dialects::Job (*read)(const Field&), const Json& body) {
+  std::vector<std::string> asked;
+  dialects::Job job = read(Field(body, asked));
+  for (const auto& [key, value] : body.items()) {
+    if (value.is_null() || std::ranges::count(asked, key) > 0) continue;
+    warn(job, fmt::format("{} is not a setting, and was ignored", printable(key)));
+  }
+  return job;
+}
+
 }  // namespace
 
 dialects::Job read_completion(const char* prompt, const char* settings) {
@@ -32,7 +44,7 @@ dialects::Job read_completion(const char* prompt, const char* settings) {
   if (prompt != nullptr) add_input(body, "prompt", checked_text(prompt, "the prompt"));
   // OpenAI's default is 16, and the command line's is no limit.
   if (!Field(body)["max_tokens"]) body["max_tokens"] = -1;
-  return dialects::read_openai_completion(Field(body));
+  return read_job(dialects::read_openai_completion, body);
 }
 
 dialects::Job read_chat(std::span<const caravan_message> messages, const char* settings) {
@@ -44,7 +56,7 @@ dialects::Job read_chat(std::span<const caravan_message> messages, const char* s
     list.push_back({{"role", checked_text(role, name)}, {"content", checked_text(content, name)}});
   }
   if (!list.empty()) add_input(body, "messages", std::move(list));
-  return dialects::read_openai_chat(Field(body));
+  return read_job(dialects::read_openai_chat, body);
 }
 
 Stream::Stream(std::shared_ptr<Model> model, dialects::Job job)

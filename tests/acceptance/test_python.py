@@ -488,3 +488,13 @@ def test_the_command_becomes_the_program(caravan):
 def test_a_missing_library_is_named(python, tmp_path):
     child = python("", env={"CARAVAN_LIBRARY": str(tmp_path / "absent.so")})
     assert re.search(r"LoadError: .*absent\.so.*CARAVAN_LIBRARY", child.communicate(timeout=PATIENCE_S)[1])
+
+
+def test_a_number_that_was_cut_off_is_not_parsed(real):
+    reply = real.chat("Give a year.", schema={"type": "integer", "minimum": 1000}, max_tokens=2, temperature=0)
+    with pytest.raises(InputError, match="cut off"):
+        _ = reply.parsed
+
+
+def test_a_text_to_embed_may_hold_a_nul(real):
+    assert real.embed("a\0b") != real.embed("a")

@@ -108,7 +108,7 @@ static void check_embeddings(caravan_model* model) {
   const char* const texts[] = {"one", "two words", "one"};
   float* vectors = NULL;
   size_t width = 0;
-  OK(caravan_embed(model, texts, 3, NULL, NULL, &vectors, &width));
+  OK(caravan_embed(model, texts, NULL, 3, NULL, NULL, NULL, &vectors, &width));
   double squares = 0;
   for (size_t index = 0; index < width; ++index) {
     CHECK(vectors[index] == vectors[2 * width + index]);
@@ -117,7 +117,8 @@ static void check_embeddings(caravan_model* model) {
   CHECK(fabs(squares - 1) < 1e-4 && vectors[0] != vectors[width]);
   caravan_free(vectors);
   int calls = 0;
-  FAILS(caravan_embed(model, texts, 3, stop_at_once, &calls, &vectors, &width), CARAVAN_CANCELLED, "cancelled");
+  FAILS(caravan_embed(model, texts, NULL, 3, NULL, stop_at_once, &calls, &vectors, &width), CARAVAN_CANCELLED,
+        "cancelled");
   CHECK(calls == 1 && !vectors && width == 0);
 }
 
@@ -160,6 +161,19 @@ static void check_errors(caravan_model* model) {
   char digits[2000] = "";
   memset(digits, '7', sizeof digits - 1);
   FAILS(caravan_generate(model, digits, NULL, &stream), CARAVAN_CONTEXT_EXCEEDED, "1024");
+  const char* const texts[] = {digits};
+  float* vector = NULL;
+  size_t width = 0;
+  FAILS(caravan_embed(model, texts, NULL, 1, NULL, NULL, NULL, &vector, &width), CARAVAN_CONTEXT_EXCEEDED, "truncate");
+  FAILS(caravan_embed(model, texts, NULL, 1, "{\"cut\": 1}", NULL, NULL, &vector, &width), CARAVAN_BAD_INPUT, "cut");
+  FAILS(caravan_load(model_name, "{\"split\": \"tensor\"}", NULL, NULL, &other), CARAVAN_BAD_INPUT, "workers");
+  FAILS(caravan_chat(model, NULL, 0, "{\"messages\": [{\"role\": \"user\", \"text\": \"a\"}]}", &stream),
+        CARAVAN_BAD_INPUT, "content");
+  const caravan_piece* piece = NULL;
+  OK(caravan_generate(model, "a", "{\"max_token\": 1, \"top_k\": 1}", &stream));
+  OK(caravan_next(stream, -1, &piece));
+  CHECK(strcmp(piece->warning, "max_token is not a setting, and was ignored") == 0);
+  caravan_end(stream);
   const int32_t id = 1 << 30;
   char* bytes = NULL;
   size_t size = 0;

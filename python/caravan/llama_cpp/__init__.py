@@ -15,6 +15,8 @@ __all__ = [
     "LlamaGrammar",
     "LlamaRAMCache",
     "LlamaState",
+    "LogitsProcessorList",
+    "StoppingCriteriaList",
     "install",
 ]
 
@@ -22,6 +24,8 @@ __all__ = [
 __version__ = "0.3.38"
 
 LlamaCache = LlamaRAMCache
+# Not honoured, but code that imports them gets as far as the warning.
+LogitsProcessorList = StoppingCriteriaList = list
 
 
 def install() -> None:

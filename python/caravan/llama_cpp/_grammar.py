@@ -30,9 +30,12 @@ class LlamaGrammar:
     @classmethod
     def from_json_schema(cls, json_schema: str, verbose: bool = True) -> LlamaGrammar:
         try:
-            return cls(_settings={"json_schema": json.loads(json_schema)})
+            schema = json.loads(json_schema)
         except json.JSONDecodeError as error:
             raise InputError(f"the schema is not JSON: {error}") from None
+        if not isinstance(schema, dict):
+            raise InputError("the schema must be a JSON object")
+        return cls(_settings={"json_schema": schema})
 
 
 def grammar_settings(grammar: object) -> dict[str, Any]:

@@ -83,6 +83,7 @@ Field Field::member(std::string_view key, const Json* value) const {
 
 Field Field::operator[](std::string_view key) const {
   if (!*this) return member(key, nullptr);
+  if (asked_ != nullptr) asked_->emplace_back(key);
   const auto found = as_object().value_->find(std::string(key));
   return member(key, found == value_->end() ? nullptr : &*found);
 }

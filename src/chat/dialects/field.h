@@ -32,6 +32,8 @@ class BadField : public Error {
 class Field {
  public:
   explicit Field(const Json& body) : Field(&body, {}) {}
+  // Adds to `asked` the name of each member of the body that is looked up.
+  Field(const Json& body, std::vector<std::string>& asked) : Field(body) { asked_ = &asked; }
 
   explicit operator bool() const { return value_ != nullptr; }
   // The members of what is absent are absent.
@@ -84,6 +86,7 @@ class Field {
 
   const Json* value_;
   std::string path_;
+  std::vector<std::string>* asked_ = nullptr;
 };
 
 // Throws unless it is an object of at most kMostJsonValues values.

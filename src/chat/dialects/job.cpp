@@ -18,9 +18,10 @@ RawIds ids_to_embed(Job& job, std::string text, const Tokenizer& tokenizer, int 
   RawIds raw{raw_prompt(tokenizer, as_plain_text(std::move(text))).ids};
   if (std::ssize(raw.ids) < context) return raw;
   if (!job.truncates) {
-    throw ContextExceeded(fmt::format(
-        "an input has {} tokens, and must have fewer than the context of {}; split it, or send truncate to /api/embed",
-        raw.ids.size(), context));
+    throw ContextExceeded(
+        fmt::format("an input has {} tokens, and must have fewer than the context of {}; split it, or ask to truncate "
+                    "(over HTTP, with /api/embed)",
+                    raw.ids.size(), context));
   }
   raw.ids.resize(context - 1);
   warn(job, fmt::format("input was cut to {} tokens, as truncate allows", raw.ids.size()));

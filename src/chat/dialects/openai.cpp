@@ -275,7 +275,8 @@ class TextWriter final : public ChoiceWriter {
 
 // The messages go to the template as they are, which may read more of them than is checked here.
 void check_message(const Field& message) {
-  message["role"].string();
+  if (const std::string& role = message["role"].string(); role == "user" || role == "system")
+    message["content"].required();
   read_text(message["content"]);
   for (const char* name : {"name", "tool_call_id", "reasoning_content", "reasoning"}) message[name].string_or();
   if (const Field audio = message["audio"]) audio.refuse("cannot be used: this server reads only text");
