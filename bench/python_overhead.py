@@ -18,8 +18,12 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import caravan
 from engines import PREFILL_TOKENS, BenchError, finished
+
+# The checkout's package, so that it and the command line are of one build.
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "python"))
+
+import caravan
 
 ROOT = Path(__file__).resolve().parents[1]
 PROMPT = "1, 2, 3, 4, 5, 6,"
@@ -64,7 +68,7 @@ class Ours:
     def unread(self) -> Round:
         """Python sleeps while the library writes, and the figure is the engine's own."""
         stream = self.stream()
-        time.sleep(0.2 + 1.2 * self.steps / self.first.decode_tps)
+        time.sleep(1.3 * (self.steps + 2) / self.first.decode_tps)
         step_seconds(arrivals_of(stream), self.steps)
         return {"unread": 1 / stream.reply.decode_tps}
 
@@ -144,7 +148,9 @@ def measures(arguments: Any) -> list[Callable[[], Round]]:
     sizes = (arguments.model, arguments.threads, arguments.decode)
     ours = Ours(*sizes)
     if arguments.work == "overhead":
-        return [ours.command_line, ours.unread, ours.streamed, ours.awaited]
+        return [ours.unread, ours.streamed, ours.awaited]
+    if arguments.work == "command":
+        return [ours.command_line, ours.streamed]
     peers = list(map(partial(Peer, *sizes), FLASH_ATTENTION))
     if arguments.work == "decode":
         return [ours.streamed, *(peer.decode for peer in peers)]
@@ -153,10 +159,11 @@ def measures(arguments: Any) -> list[Callable[[], Round]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", choices=["overhead", "decode", "prefill"], help="the last two need llama-cpp-python")
+    works = ["overhead", "command", "decode", "prefill"]
+    parser.add_argument("work", choices=works, help="the last two need llama-cpp-python")
     parser.add_argument("model", type=Path)
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--decode", type=int, default=32, help="steps in each reply")
+    parser.add_argument("--decode", type=int, default=8, help="steps in each reply; few keep a pair close in time")
     parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--record", type=Path, help="adds the rounds to this file, and reports all that it holds")
     arguments = parser.parse_args()
