@@ -66,7 +66,7 @@ class ArrangedSource final : public TensorSource {
     const size_t stride = row_bytes(info.type, info.columns());
     for (int64_t row = first_row; !out.empty(); row += piece_rows - row % piece_rows) {
       const Piece& piece = pieces.at(row / piece_rows);
-      const size_t bytes = std::min(out.size(), (piece_rows - row % piece_rows) * stride);
+      const size_t bytes = std::min<uint64_t>(out.size(), (piece_rows - row % piece_rows) * stride);
       source_->read_rows(piece.name, piece.first_row + row % piece_rows, out.first(bytes));
       out = out.subspan(bytes);
     }
