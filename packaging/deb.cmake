@@ -1,4 +1,7 @@
-# CPack's settings for the .deb. scripts/package.sh runs it, with BUILD, ARCHITECTURE, DEPENDS and SUGGESTS set.
+# CPack's settings for the .deb. scripts/package.sh runs it, and sets these in the environment.
+foreach(name BUILD ARCHITECTURE DEPENDS SUGGESTS)
+  set(${name} "$ENV{${name}}")
+endforeach()
 file(STRINGS ${BUILD}/CMakeCache.txt entries REGEX "^CMAKE_(PROJECT_VERSION|PROJECT_DESCRIPTION|GENERATOR):")
 foreach(entry IN LISTS entries)
   string(REGEX MATCH "^CMAKE_([A-Z_]+):[A-Z]+=(.*)" entry "${entry}")

@@ -47,8 +47,10 @@ make_deb() {
     cross=(--toolchain "$ROOT/cmake/aarch64-linux-gnu.cmake" -DCMAKE_SYSROOT="$sysroot" -DCMAKE_SKIP_RPATH=ON)
     search=(-S"$sysroot")
   fi
+  local multiarch
+  multiarch=$(dpkg-architecture --host-arch "$architecture" --query DEB_HOST_MULTIARCH 2>/dev/null)
   configure "build packaging" -DCMAKE_INSTALL_PREFIX=/usr -DCARAVAN_ZSH_COMPLETIONS=vendor-completions \
-    "${cross[@]}" "${options[@]}"
+    -DCMAKE_INSTALL_LIBDIR:PATH="lib/$multiarch" "${cross[@]}" "${options[@]}"
   build all
 
   depends=$(libraries_of "$architecture" "$BUILD/caravan" "$BUILD/libcaravan.so.1")
@@ -59,8 +61,8 @@ make_deb() {
   rm -rf "$BUILD/deb"
   (
     umask 022
-    cpack --config "$ROOT/packaging/deb.cmake" -D BUILD="$BUILD" -D ARCHITECTURE="$architecture" \
-      -D DEPENDS="$depends, ca-certificates" -D SUGGESTS="$suggests" >&2
+    export BUILD ARCHITECTURE=$architecture DEPENDS="$depends, ca-certificates" SUGGESTS=$suggests
+    cpack --config "$ROOT/packaging/deb.cmake" >&2
   )
   deliver "$BUILD"/deb/*.deb
 }
