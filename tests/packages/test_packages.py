@@ -94,6 +94,10 @@ def test_pip_builds_from_git(checkout, system, tmp_path):
     env = BUILDING | {"CCACHE_DIR": "/root/ccache", "CCACHE_BASEDIR": "/tmp", "SKBUILD_BUILD_DIR": "build"}
     env |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "/root/backend"}
 
+    # With this machine's C headers, if the archive still has them, the other builds' objects serve here too.
+    version = run("dpkg-query", "-W", "-f", "${Version}", "libc6-dev")
+    pinned = " ".join(f"{name}={version}" for name in ("libc6", "libc-bin", "libc6-dev", "libc-dev-bin"))
+    system(f"apt-get install --allow-downgrades {pinned} || true", online=True)
     system(prepare.replace("libhwloc-dev", "ccache"), online=True)
     assert "apt-get install libhwloc-dev\n" in system("cd caravan\n" + install, status=1, **env)
     system(prepare, online=True)
