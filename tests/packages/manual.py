@@ -9,9 +9,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 JOBS = int(os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or len(os.sched_getaffinity(0)))
-# The packages differ only in how they are linked, so with these each file is compiled once.
+# The packages differ only in how they are linked. With the same compiler name, locale and paths, they share objects.
 BUILDING = {
     "CXX": "c++",
+    "LANG": "C.UTF-8",
     "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
     "CCACHE_DIR": os.environ.get("CCACHE_DIR", str(ROOT / "build-ccache")),
     "CCACHE_BASEDIR": tempfile.gettempdir(),
