@@ -72,7 +72,8 @@ size_t bytes_of(const Matrix& matrix) {
 }
 
 size_t bytes_of(const FeedForward& weights) {
-  return bytes_of(*weights.gate.matrix) + bytes_of(*weights.up.matrix) + bytes_of(*weights.down);
+  return bytes_of(*weights.gate.matrix) + (weights.up.matrix != nullptr ? bytes_of(*weights.up.matrix) : 0) +
+         bytes_of(*weights.down);
 }
 
 class PacedBackend final : public Backend {
@@ -128,6 +129,14 @@ class PacedBackend final : public Backend {
              Buffer& weights, Buffer& summaries) override {
     real_->weigh(cache, runs, shape, queries, weights, summaries);
   }
+  void recur(Cache& cache, std::span<const Run> runs, const DeltaRule& rule, Buffer& out) override {
+    real_->recur(cache, runs, rule, out);
+  }
+  void normalize(Buffer& values, const Norm& norm, int rows, int width) override {
+    real_->normalize(values, norm, rows, width);
+  }
+  void gate(const Gating& gating, Buffer& out, int rows, int width) override { real_->gate(gating, out, rows, width); }
+  void copy(const Buffer& from, Buffer& to, size_t floats) override { real_->copy(from, to, floats); }
   void copy_page(Cache& cache, int from, int to) override { real_->copy_page(cache, from, to); }
   void add(Buffer& sum, const Update& update, int rows, int width) override { real_->add(sum, update, rows, width); }
   void scale(Buffer& values, size_t floats, float factor, float cap) override {

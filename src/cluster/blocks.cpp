@@ -11,13 +11,13 @@ BlockTable::BlockTable(const ModelSpec& spec, const Slice& slice, const std::vec
     const size_t weight = indexes[{tensor.layer, tensor.role}] = weights.size();
     weights.push_back(tensor);
     if (!tensor.is_matrix()) {
-      blocks.push_back({weight, 0, 0, 1, cut(slice, spec, tensor.layer, tensor.columns).size() * sizeof(float)});
+      blocks.push_back({weight, 0, 0, 1, held_floats(slice, spec, tensor) * sizeof(float)});
       continue;
     }
     const MatrixShape shape = held_shape(slice, spec, tensor, types.at(weight));
     const size_t stride = row_bytes(shape.type, shape.columns);
-    if (stride == 0) continue;
-    const int offset = cut(slice, spec, tensor.layer, tensor.rows).begin;
+    if (stride == 0 || shape.rows == 0) continue;
+    const int offset = cut(slice, spec, tensor.layer, tensor.rows).ranges.front().begin;
     const int most_rows = static_cast<int>(std::max<size_t>(1, kBlockBytes / stride));
     for (int member = 0; member < shape.members; ++member) {
       for (int row = 0; row < shape.rows; row += blocks.back().rows) {

@@ -12,7 +12,7 @@
 
 namespace caravan {
 
-inline constexpr uint32_t kProtocolVersion = 3;
+inline constexpr uint32_t kProtocolVersion = 4;
 
 enum class Say : uint8_t {
   describe,  // Sample; answered by DeviceFacts
@@ -133,21 +133,25 @@ void fields(auto& visit, RopeSpec& x) {
   visit(a, b, c, d, e, f, g, h, i);
 }
 void fields(auto& visit, ExpertSpec& x) {
+  auto& [a, b, c, d, e] = x;
+  visit(a, b, c, d, e);
+}
+void fields(auto& visit, DeltaShape& x) {
   auto& [a, b, c] = x;
   visit(a, b, c);
 }
 void fields(auto& visit, LayerSpec& x) {
-  auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q] = x;
-  visit(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q);
+  auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, w, y, z] = x;
+  visit(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, w, y, z);
 }
 void fields(auto& visit, ModelSpec& x) {
-  auto& [a, b, c, d, e, f, g, h, i, j, k, l] = x;
-  visit(a, b, c, d, e, f, g, h, i, j, k, l);
+  auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p] = x;
+  visit(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p);
 }
 void fields(auto& visit, Range& x) { visit(x.begin, x.end); }
 void fields(auto& visit, LayerSlice& x) {
-  auto& [a, b, c] = x;
-  visit(a, b, c);
+  auto& [a, b, c, d] = x;
+  visit(a, b, c, d);
 }
 void fields(auto& visit, Slice& x) {
   auto& [a, b, c, only_on_one_machine] = x;

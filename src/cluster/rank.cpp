@@ -57,13 +57,10 @@ Rank::Rank(Transport& transport, const Formation& formation, int rank, Shard& sh
 int Rank::upstream() const { return formation_.split == Split::pipeline ? formation_.ranks[rank_ - 1].member : kRoot; }
 
 void Rank::run(const Batch& batch, std::span<const float> hidden) {
-  Buffer& rows = *shard_.lanes[0].hidden;
-  shard_.backend.write(rows, hidden);
+  shard_.take_over(hidden);
   forward(shard_, batch, *collective_);
   if (shard_.reads_out()) return;
-  const std::span<const float> result = shard_.backend.read(rows, batch.tokens.size() * shard_.spec.width);
-  transport_.send(formation_.ranks[rank_ + 1].member,
-                  packed(Say::step, batch, std::vector(result.begin(), result.end())));
+  transport_.send(formation_.ranks[rank_ + 1].member, packed(Say::step, batch, shard_.hand_over(batch.tokens.size())));
 }
 
 Readout Rank::read_out(const Batch& batch) const {

@@ -2,6 +2,8 @@
 
 #include <cstddef>
 
+#include "compute/cache_shape.h"
+
 namespace caravan {
 
 // The largest operations that a back end will be given, which size its scratch.
@@ -16,6 +18,8 @@ struct Workload {
   int heads = 0;
   int context = 0;
   size_t read_floats = 0;  // the most that one `read` asks for
+  int widest_rows = 0;     // of any buffer but the logits
+  CacheShape recurrent;    // the largest recurrent layer's, if there is one
 };
 
 }  // namespace caravan

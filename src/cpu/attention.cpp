@@ -18,7 +18,9 @@ size_t thread_bytes(int rows, int size) {
          rows * (sizeof(Softmax) + sizeof(Visible));
 }
 
-Visible visible_from(int position, const AttentionShape& shape) { return {shape.first_seen(position), position + 1}; }
+Visible visible_from(int position, const Run& run, const AttentionShape& shape) {
+  return {shape.first_seen(position), shape.sees_ahead ? run.first_position + run.rows : position + 1};
+}
 
 }  // namespace
 
@@ -28,6 +30,7 @@ struct Attention::Call {
   const float* queries;
   float* out;
   int size;
+  const float* sinks = nullptr;
 
   // Where a task's row is in `queries` and `out`.
   size_t offset(const Task& task, int row) const {
@@ -41,7 +44,7 @@ size_t Attention::scratch_bytes(int threads, int head_size) {
 }
 
 void Attention::store(const PagedCache& cache, std::span<const Run> runs, const float* keys, const float* values) {
-  const auto [type, kv_heads, head_size] = cache.shape;
+  const auto [type, kv_heads, head_size, delta] = cache.shape;
   const int size = padded(head_size);
   const auto write = kernels_.cache(type).store;
   int rows = 0;
@@ -80,7 +83,7 @@ void Attention::plan(const Call& call, std::span<const Run> runs) {
       for (int end = run.rows; end > 0; end -= task_tokens) {
         const int first = std::max(0, end - task_tokens);
         const int first_span = shape.first_seen(run.first_position + first) / kSpanTokens;
-        const int last_span = (run.first_position + end - 1) / kSpanTokens;
+        const int last_span = (visible_from(run.first_position + end - 1, run, shape).end - 1) / kSpanTokens;
         tasks_.push_back(
             {&run, kv_head, first_head, heads, first, end - first, first_span, last_span + 1 - first_span});
       }
@@ -103,7 +106,7 @@ SpanAttention Attention::prepare(const Call& call, const Task& task, int thread)
   for (int row = 0; row < rows; ++row) {
     kernels_.scale(call.queries + call.offset(task, row), scale, head_size, queries + row * size);
     std::fill_n(queries + row * size + head_size, size - head_size, 0.0F);
-    visible[row] = visible_from(task.run->first_position + task.first_token + row / task.heads, call.shape);
+    visible[row] = visible_from(task.run->first_position + task.first_token + row / task.heads, *task.run, call.shape);
     softmax[row] = {};
   }
   const float cap = call.shape.cap * std::numbers::log2e_v<float>;
@@ -141,8 +144,12 @@ void Attention::attend_span(const Call& call, const Task& task, int span, SpanAt
 
 void Attention::finish(const Call& call, const Task& task, const Softmax* softmax, const float* sums) const {
   for (int row = 0; row < task.rows(); ++row) {
-    kernels_.scale(sums + row * call.size, 1 / softmax[row].total, call.cache.shape.head_size,
-                   call.out + call.offset(task, row));
+    float total = softmax[row].total;
+    if (call.sinks != nullptr) {
+      total +=
+          std::exp2(call.sinks[task.first_head + row % task.heads] * std::numbers::log2e_v<float> - softmax[row].top);
+    }
+    kernels_.scale(sums + row * call.size, 1 / total, call.cache.shape.head_size, call.out + call.offset(task, row));
   }
 }
 
@@ -185,8 +192,8 @@ bool Attention::attend_in_pieces(const Call& call) {
 }
 
 void Attention::attend(const PagedCache& cache, std::span<const Run> runs, const AttentionShape& shape,
-                       const float* queries, float* out) {
-  const Call call{cache, shape, queries, out, padded(cache.shape.head_size)};
+                       const float* queries, const float* sinks, float* out) {
+  const Call call{cache, shape, queries, out, padded(cache.shape.head_size), sinks};
   plan(call, runs);
   if (attend_in_pieces(call)) return;
   pool_.run(static_cast<int>(tasks_.size()), 1, [&](int begin, int end, int thread) {
@@ -222,7 +229,7 @@ void Attention::weigh(const PagedCache& cache, std::span<const Run> runs, const 
   for (const Run& run : runs) {
     first_weights_.push_back(weights_.size());
     for (int position = run.first_position; position < run.first_position + run.rows; ++position) {
-      const Visible seen = visible_from(position, shape);
+      const Visible seen = visible_from(position, run, shape);
       weights_.push_back({weights, seen.begin / kPageTokens * kPageTokens, shape.paged_positions(position), seen});
       weights += static_cast<size_t>(shape.heads) * weights_.back().positions;
     }

@@ -19,7 +19,7 @@ class Attention {
 
   void store(const PagedCache& cache, std::span<const Run> runs, const float* keys, const float* values);
   void attend(const PagedCache& cache, std::span<const Run> runs, const AttentionShape& shape, const float* queries,
-              float* out);
+              const float* sinks, float* out);
   void weigh(const PagedCache& cache, std::span<const Run> runs, const AttentionShape& shape, const float* queries,
              float* weights, HeadSummary* summaries);
 

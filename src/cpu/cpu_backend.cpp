@@ -8,6 +8,7 @@
 #include "cpu/attention.h"
 #include "cpu/expert_mixer.h"
 #include "cpu/matmul.h"
+#include "cpu/recurrence.h"
 
 namespace caravan::cpu {
 namespace {
@@ -34,8 +35,8 @@ Matmul::Target target_of(const Linear& weights, Buffer* out) {
 }
 
 Matmul::Gated gated_of(const FeedForward& weights, Buffer& out) {
-  return {target_of(weights.gate, nullptr), target_of(weights.up, nullptr), target_of({weights.down}, &out),
-          weights.activation};
+  return {target_of(weights.gate, nullptr), target_of(weights.up, nullptr),
+          target_of({weights.down, weights.down_bias}, &out), weights.activation};
 }
 
 class CpuBackend final : public Backend {
@@ -46,7 +47,8 @@ class CpuBackend final : public Backend {
         pool_(threads),
         matmul_(kernels, pool_),
         experts_(kernels, pool_, matmul_),
-        attention_(kernels, pool_) {}
+        attention_(kernels, pool_),
+        recurrence_(kernels, pool_) {}
 
   std::unique_ptr<Buffer> make_buffer(size_t floats) override { return std::make_unique<CpuBuffer>(floats); }
   std::unique_ptr<Matrix> make_matrix(const MatrixShape& shape, const RowReader& read) override {
@@ -91,7 +93,8 @@ class CpuBackend final : public Backend {
   }
 
   void mix_experts(const Input& input, const Routing& routing, const FeedForward& experts, Buffer& out) override {
-    experts_.mix(source_of(input), routing, gated_of(experts, out));
+    experts_.mix(source_of(input), routing,
+                 {floats_of(routing.norm), floats_of(routing.bias), floats_of(routing.scales)}, gated_of(experts, out));
   }
 
   void rotate(const Heads& heads, int rows, const Turns& turns) override {
@@ -110,13 +113,28 @@ class CpuBackend final : public Backend {
 
   void attend(const Cache& cache, std::span<const Run> runs, const AttentionShape& shape, const Buffer& queries,
               Buffer& out) override {
-    attention_.attend(static_cast<const PagedCache&>(cache), runs, shape, floats_of(&queries), floats_of(&out));
+    attention_.attend(static_cast<const PagedCache&>(cache), runs, shape, floats_of(&queries), floats_of(shape.sinks),
+                      floats_of(&out));
   }
 
   void weigh(const Cache& cache, std::span<const Run> runs, const AttentionShape& shape, const Buffer& queries,
              Buffer& weights, Buffer& summaries) override {
     attention_.weigh(static_cast<const PagedCache&>(cache), runs, shape, floats_of(&queries), floats_of(&weights),
                      static_cast<CpuBuffer&>(summaries).memory.as<HeadSummary>());
+  }
+
+  void recur(Cache& cache, std::span<const Run> runs, const DeltaRule& rule, Buffer& out) override {
+    recurrence_.run(static_cast<PagedCache&>(cache), runs,
+                    {.inputs = floats_of(rule.inputs),
+                     .gates = floats_of(rule.gates),
+                     .strengths = floats_of(rule.strengths),
+                     .decays = floats_of(rule.decays),
+                     .taps = floats_of(rule.taps),
+                     .rates = floats_of(rule.rates),
+                     .decay_bias = floats_of(rule.decay_bias),
+                     .norm = floats_of(rule.norm),
+                     .epsilon = rule.epsilon,
+                     .out = floats_of(&out)});
   }
 
   void copy_page(Cache& cache, int from, int to) override { static_cast<PagedCache&>(cache).copy_page(from, to); }
@@ -128,6 +146,31 @@ class CpuBackend final : public Backend {
       if (update.norm != nullptr) kernels_.normalize(values, floats_of(update.norm), update.epsilon, width, values);
       kernels_.add_scaled(floats_of(&sum) + row * width, values, update.factor, width);
     });
+  }
+
+  void normalize(Buffer& values, const Norm& norm, int rows, int width) override {
+    for_rows(rows, [&](size_t row) {
+      float* first = floats_of(&values) + row * width;
+      if (norm.centres) kernels_.centre(first, width);
+      kernels_.normalize(first, floats_of(norm.weights), norm.epsilon, width, first);
+      if (norm.bias != nullptr) kernels_.add(first, floats_of(norm.bias), width);
+    });
+  }
+
+  void gate(const Gating& gating, Buffer& out, int rows, int width) override {
+    for_rows(rows, [&](size_t row) {
+      const float* gates = floats_of(gating.gates) + row * gating.gate_width;
+      const float* values = floats_of(gating.values) + row * gating.value_width + gating.first_value;
+      float* result = floats_of(&out) + row * width;
+      if (gating.gate_width == width) return kernels_.gate(gating.activation, gates, values, width, result);
+      float factor = 0;
+      kernels_.gate(gating.activation, gates, nullptr, 1, &factor);
+      kernels_.scale(values, factor, width, result);
+    });
+  }
+
+  void copy(const Buffer& from, Buffer& to, size_t floats) override {
+    std::copy_n(floats_of(&from), floats, floats_of(&to));
   }
 
   void scale(Buffer& values, size_t floats, float factor, float cap) override {
@@ -162,6 +205,7 @@ class CpuBackend final : public Backend {
   Matmul matmul_;
   ExpertMixer experts_;
   Attention attention_;
+  Recurrence recurrence_;
   std::vector<Matmul::Target> targets_;
 };
 
@@ -174,7 +218,7 @@ std::unique_ptr<Backend> make_backend(const Isa& isa, int threads, size_t weight
 size_t scratch_bytes(const Workload& workload, int threads) {
   size_t bytes =
       Matmul::scratch_bytes(threads, workload.rows, workload.width, workload.channels, workload.float_weights) +
-      Attention::scratch_bytes(threads, workload.head_size);
+      Attention::scratch_bytes(threads, workload.head_size) + threads * Recurrence::scratch_bytes(workload.recurrent);
   if (workload.experts > 0) {
     bytes += ExpertMixer::scratch_bytes(workload.rows, workload.experts, workload.used_experts, workload.width,
                                         workload.channels, workload.float_weights);

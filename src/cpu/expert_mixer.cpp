@@ -27,17 +27,19 @@ size_t ExpertMixer::scratch_bytes(int rows, int experts, int used, int width, in
          static_cast<size_t>(rows) * experts * sizeof(float);
 }
 
-void ExpertMixer::route(const Matmul::Source& source, const Routing& routing) {
+void ExpertMixer::route(Matmul::Source source, const Routing& routing, const Router& router) {
   const size_t experts = routing.router->shape.rows;
   scores_.reserve(source.rows * experts * sizeof(float));
-  const Matmul::Target router{static_cast<const PackedMatrix*>(routing.router), nullptr, scores_.as<float>()};
-  matmul_.project(source, {&router, 1});
+  if (router.norm != nullptr) source.norm = router.norm;
+  const Matmul::Target target{static_cast<const PackedMatrix*>(routing.router), router.bias, scores_.as<float>()};
+  matmul_.project(source, {&target, 1});
 
   choices_.resize(static_cast<size_t>(source.rows) * routing.used);
   pool_.run(source.rows, kRouteGrain, [&](int begin, int end, int /*thread*/) {
     for (int row = begin; row < end; ++row) {
       const std::span<float> scores(scores_.as<float>() + row * experts, experts);
       const std::span<Choice> chosen(&choices_[static_cast<size_t>(row) * routing.used], routing.used);
+      kernels_.scale(scores.data(), routing.factor, static_cast<int>(experts), scores.data());
       const float top = *std::ranges::max_element(scores);
       float total = 0;
       for (Choice& choice : chosen) {
@@ -49,7 +51,8 @@ void ExpertMixer::route(const Matmul::Source& source, const Routing& routing) {
       if (!routing.normalized) {
         for (const float score : scores) total += std::exp(score - top);
       }
-      for (Choice& choice : chosen) choice.weight /= total;
+      for (Choice& choice : chosen)
+        choice.weight = choice.weight / total * (router.scales != nullptr ? router.scales[choice.expert] : 1);
     }
   });
   std::ranges::sort(choices_, {}, [](const Choice& choice) { return std::tuple(choice.expert, choice.row); });
@@ -124,9 +127,10 @@ void ExpertMixer::add_panels(const Team& team, const Team* next, int begin, int 
   }
 }
 
-void ExpertMixer::mix(const Matmul::Source& source, const Routing& routing, const Matmul::Gated& stacks) {
+void ExpertMixer::mix(const Matmul::Source& source, const Routing& routing, const Router& router,
+                      const Matmul::Gated& stacks) {
   if (source.rows == 0) return;
-  route(source, routing);
+  route(source, routing, router);
   form_teams(routing, stacks);
   place_teams(matmul_.encode(source, stacks));
 

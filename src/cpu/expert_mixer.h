@@ -14,8 +14,15 @@ class ExpertMixer {
 
   static size_t scratch_bytes(int rows, int experts, int used, int width, int channels, bool float_weights);
 
+  // A Routing's buffers.
+  struct Router {
+    const float* norm;
+    const float* bias;
+    const float* scales;
+  };
+
   // The matrices of `stacks` hold one member for each expert from `routing.first_expert` on.
-  void mix(const Matmul::Source& source, const Routing& routing, const Matmul::Gated& stacks);
+  void mix(const Matmul::Source& source, const Routing& routing, const Router& router, const Matmul::Gated& stacks);
 
  private:
   struct Choice {
@@ -31,7 +38,7 @@ class ExpertMixer {
     Activations middle;
   };
 
-  void route(const Matmul::Source& source, const Routing& routing);
+  void route(Matmul::Source source, const Routing& routing, const Router& router);
   void form_teams(const Routing& routing, const Matmul::Gated& stacks);
   void place_teams(const Matmul::GatedInput& input);
   void add_panels(const Team& team, const Team* next, int begin, int end, int thread);

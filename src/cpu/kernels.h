@@ -91,6 +91,31 @@ struct ScoreSums {
   double magnitude;  // of |score|
 };
 
+// Tokens [first, end) of one chunk, for one key head and its value heads. Pointers are to whole rows, as in DeltaRule,
+// from the first of these tokens on.
+struct DeltaChunk {
+  StateLayout layout;
+  DeltaShape shape;
+  int key_size;
+  int heads;
+  int head;
+  int first;
+  int end;
+  const float* earlier;  // this head's part of the page before, if the chunk starts here and is not the first
+  float* page;
+  const float* inputs;
+  const float* gates;
+  const float* strengths;
+  const float* decays;
+  const float* taps;
+  const float* rates;
+  const float* decay_bias;
+  const float* norm;
+  float epsilon;
+  float* out;
+  float* scratch;  // kChunkTokens * (channels + 2 * (key_size + kChunkTokens + value_size))
+};
+
 struct Kernels {
   MatrixKernel (*matrix)(WeightType type);
   CacheKernel (*cache)(KvType type);
@@ -98,9 +123,12 @@ struct Kernels {
   void (*merge)(Softmax& into, float* into_sums, Softmax later, const float* later_sums, int size);
   // Turns whole pages of scores into weights that sum to one, with zeros outside `seen`.
   ScoreSums (*distribute)(float* scores, int count, Visible seen);
+  // With no weights, they are 1.
   void (*normalize)(const float* values, const float* weights, float epsilon, int count, float* out);
-  // gates = activation(gates) * ups, for a multiple of 32.
-  void (*gate)(Activation activation, float* gates, const float* ups, int count);
+  void (*centre)(float* values, int count);
+  // With no values, they are 1.
+  void (*gate)(Activation activation, const float* gates, const float* values, int count, float* out);
+  void (*recur)(const DeltaChunk& chunk);
   // Turns `size` values of one head.
   void (*rotate)(Pairing pairing, float* values, const float* turns, int size);
   void (*add)(float* sum, const float* addend, int count);

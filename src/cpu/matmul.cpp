@@ -57,7 +57,8 @@ Activations Matmul::encode(const Source& source, const PackedMatrix& matrix, Pag
 
 Matmul::GatedInput Matmul::encode(const Source& source, const Gated& weights) {
   const Activations input = encode(source, *weights.gate.matrix, input_);
-  const bool shared = kernels_.matrix(weights.up.matrix->shape.type).format.encode == input.format.encode;
+  const bool shared = weights.up.matrix == nullptr ||
+                      kernels_.matrix(weights.up.matrix->shape.type).format.encode == input.format.encode;
   return {input, shared ? input : encode(source, *weights.up.matrix, up_input_)};
 }
 
@@ -72,7 +73,8 @@ void Matmul::multiply_panel(const Activations& input, const Target& target, int 
   if (target.bias == nullptr) return;
   const int first = panel * kPanelRows;
   for (int row = 0; row < input.rows; ++row) {
-    kernels_.add(out + row * out_stride, target.bias + first, std::min(kPanelRows, matrix.shape.rows - first));
+    kernels_.add(out + row * out_stride, target.bias + static_cast<size_t>(target.member) * matrix.shape.rows + first,
+                 std::min(kPanelRows, matrix.shape.rows - first));
   }
 }
 
@@ -128,7 +130,7 @@ void Matmul::gate_panels(const GatedInput& input, const Gated& weights, int begi
   Scratch& scratch = scratch_[thread];
   scratch.floats.reserve(2 * sizeof(float) * count * most_panels);
   auto* gates = scratch.floats.as<float>();
-  float* ups = gates + count * most_panels;
+  float* ups = weights.up.matrix != nullptr ? gates + count * most_panels : nullptr;
   const auto panel_of = [](const Target& target, int panel) { return target.matrix->panel(target.member, panel); };
   for (int first = begin; first < end; first += most_panels) {
     const int last = std::min(end, first + most_panels) - 1;
@@ -138,9 +140,10 @@ void Matmul::gate_panels(const GatedInput& input, const Gated& weights, int begi
                        scratch);
       }
     };
-    multiply_run(input.gate, weights.gate, panel_of(weights.up, first), gates);
-    multiply_run(input.up, weights.up, panel_of(weights.gate, last + 1), ups);
-    kernels_.gate(weights.activation, gates, ups, count * (last + 1 - first));
+    const std::byte* next_gate = panel_of(weights.gate, last + 1);
+    multiply_run(input.gate, weights.gate, ups != nullptr ? panel_of(weights.up, first) : next_gate, gates);
+    if (ups != nullptr) multiply_run(input.up, weights.up, next_gate, ups);
+    kernels_.gate(weights.activation, gates, ups, count * (last + 1 - first), gates);
     for (int panel = first; panel <= last; ++panel) middle.encode_group(panel, gates + (panel - first) * count);
   }
 }

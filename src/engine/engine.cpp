@@ -12,7 +12,17 @@ Engine::Engine(Executor& executor, const ModelSpec& spec, const Capacity& capaci
     : executor_(executor),
       vocabulary_(spec.vocabulary),
       width_(spec.width),
-      scheduler_(cache_windows(spec), capacity, std::move(may_grow)) {}
+      pooling_(spec.pooling),
+      scheduler_(cache_windows(spec), capacity, std::move(may_grow)) {
+  scheduler_.reads_whole_texts = spec.is_encoder;
+}
+
+void Engine::check_writes() const {
+  if (!scheduler_.reads_whole_texts) return;
+  fail(
+      "This model makes embeddings, and cannot write or score text. Ask it for those: /v1/embeddings under `caravan "
+      "serve`, or embed in Python.");
+}
 
 void Engine::check_ids(std::span<const Token> tokens) const {
   for (const Token token : tokens) {
@@ -38,7 +48,7 @@ void Engine::start_over(const Capacity& capacity) {
   flights_.clear();
   std::erase_if(running(), [&](Sequence& sequence) {
     sequence.most_tokens = std::min<size_t>(sequence.most_tokens, context());
-    if (sequence.history.tokens.size() < sequence.most_tokens) return false;
+    if (sequence.history.tokens.size() + (sequence.task.embeds ? 0 : 1) <= sequence.most_tokens) return false;
     failures_.push_back(
         {sequence.id, fmt::format("The devices that are left hold a context of {} tokens, and this one already has {}.",
                                   context(), sequence.history.tokens.size())});
@@ -51,7 +61,8 @@ SequenceId Engine::start(Generation generation) {
   const size_t prompt = generation.prompt.size();
   const size_t room = context();
   if (prompt == 0) fail("The prompt is empty, so there is nothing to continue.");
-  if (prompt >= room) {
+  if (!generation.embeds) check_writes();
+  if (prompt + (generation.embeds ? 0 : 1) > room) {
     fail("The prompt has {} tokens, which leaves no room to answer in a context of {}. Shorten it, or raise --context.",
          prompt, room);
   }
@@ -62,7 +73,8 @@ SequenceId Engine::start(Generation generation) {
   if (generation.sampling.entropy) check_ids(generation.sampling.entropy->pause);
   running().push_back({.id = next_id_,
                        .history = scheduler_.store.begin(std::move(generation.prompt)),
-                       .most_tokens = std::min(room, prompt + generation.max_tokens.value_or(context()))});
+                       .most_tokens = std::min(room, prompt + generation.max_tokens.value_or(context())),
+                       .pooling = pooling_});
   running().back().task = std::move(generation);
   return next_id_++;
 }
@@ -186,6 +198,7 @@ void Engine::stop(SequenceId sequence) {
 
 void Engine::score(std::span<const Token> tokens, const std::function<void(std::span<const float>)>& visit) {
   assert(idle());
+  check_writes();
   prepare();
   check_ids(tokens);
   for (size_t visited = 0; visited < tokens.size();) {

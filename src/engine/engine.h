@@ -13,7 +13,6 @@
 namespace caravan {
 
 class Executor;
-struct ModelSpec;
 
 // Since the start.
 struct Work {
@@ -75,6 +74,7 @@ class Engine {
 
   Sequences& running() { return scheduler_.running; }
   const Sequences& running() const { return scheduler_.running; }
+  void check_writes() const;
   void check_ids(std::span<const Token> tokens) const;
   void start_over(const Capacity& capacity);
   void launch();
@@ -86,6 +86,7 @@ class Engine {
   Executor& executor_;
   const int vocabulary_;
   const int width_;
+  const Pooling pooling_;
   Scheduler scheduler_;
   std::deque<Flight> flights_;
   std::vector<Failure> failures_;

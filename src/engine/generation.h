@@ -23,7 +23,7 @@ struct Generation {
   std::shared_ptr<Constraint> constraint;  // may be null; serves this generation alone
   std::optional<int> alternatives;         // if set, tokens come with scores
   bool scores_prompt = false;              // needs `alternatives`
-  bool embeds = false;                     // the one result has no token, but the mean of the prompt's last hidden rows
+  bool embeds = false;                     // the one result has no token, but the prompt's last hidden rows, pooled
 };
 
 enum class Finish { none, end_token, length };

@@ -10,21 +10,30 @@ namespace {
 
 // Every new sequence is compared with each of them.
 constexpr size_t kMostFinished = 64;
+// A chat's next prompt often parts from this one in its last few tokens, where the template opens the reply.
+constexpr int kOpeningTokens = 8;
+// A recurrent state is kept where sequences part, if that spares a third one this many tokens.
+constexpr int kWorthACheckpoint = 32;
 
 }  // namespace
-
-int common_prefix(const History& left, const History& right) {
-  return static_cast<int>(std::ranges::mismatch(left.tokens, right.tokens).in1 - left.tokens.begin());
-}
 
 KvStore::KvStore(std::span<const int> windows, std::span<const int> pages, GrowthCheck may_grow)
     : may_grow_(std::move(may_grow)), written_(windows.size()) {
   for (size_t group = 0; group < windows.size(); ++group) pools_.emplace_back(pages[group], windows[group]);
 }
 
-int KvStore::reusable(const History& history, const History& donor) const {
-  const int length = std::min({common_prefix(history, donor), donor.computed, history.pending() - 1});
+History KvStore::begin(std::vector<Token> tokens) const {
+  History history{std::move(tokens), 0, std::vector<PageTable>(pools_.size())};
+  states::want_checkpoint(history, history.pending() - kOpeningTokens);
+  return history;
+}
+
+int KvStore::reusable(const History& donor, int length) const {
   for (size_t group = 0; group < pools_.size(); ++group) {
+    if (pools_[group].holds_states()) length = states::reusable(donor.pages[group], length);
+  }
+  for (size_t group = 0; group < pools_.size(); ++group) {
+    if (pools_[group].holds_states()) continue;
     // Pages leave a window oldest first, so the later ones are there if this one is.
     const int first = pools_[group].first_needed(length);
     if (first < pages_for(length) && donor.pages[group][first] == kNoPage) return 0;
@@ -35,19 +44,27 @@ int KvStore::reusable(const History& history, const History& donor) const {
 void KvStore::reuse(History& history, std::span<const History* const> running) {
   const History* best = nullptr;
   int length = 0;
+  int longest_shared = 0;
   const auto consider = [&](const History& donor) {
-    const int offered = reusable(history, donor);
+    const int shared = std::min({common_prefix(history, donor), donor.computed, history.pending() - 1});
+    longest_shared = std::max(longest_shared, shared);
+    const int offered = reusable(donor, shared);
     if (offered <= length) return;
     length = offered;
     best = &donor;
   };
   for (const History& donor : finished_) consider(donor);
   for (const History* donor : running) consider(*donor);
+  if (longest_shared >= length + kWorthACheckpoint) states::want_checkpoint(history, longest_shared);
   if (best == nullptr) return;
 
   history.computed = length;
   for (size_t group = 0; group < pools_.size(); ++group) {
     PageTable& table = history.pages[group];
+    if (pools_[group].holds_states()) {
+      table = states::share(pools_[group], best->pages[group], length);
+      continue;
+    }
     table.assign(pages_for(length), kNoPage);
     for (size_t index = pools_[group].first_needed(length); index < table.size(); ++index) {
       table[index] = best->pages[group][index];
@@ -59,6 +76,10 @@ void KvStore::reuse(History& history, std::span<const History* const> running) {
 bool KvStore::could_hold(std::span<const History* const> histories, int batch_rows) const {
   for (size_t group = 0; group < pools_.size(); ++group) {
     const PagePool& pool = pools_[group];
+    if (pool.holds_states()) {
+      if (std::ssize(histories) > pool.capacity()) return false;
+      continue;
+    }
     std::vector<bool> is_counted(pool.touched_after(0));
     int needed = 0;
     for (const History* history : histories) {
@@ -98,14 +119,18 @@ PageCounts KvStore::count_pages(std::span<const History* const> running) const {
 }
 
 bool KvStore::must_copy(const History& history, size_t group) const {
-  return history.computed % kPageTokens != 0 && pools_[group].is_shared(history.pages[group].back());
+  // The next chunk is made in the page of the last.
+  const bool writes_last = pools_[group].holds_states() ? history.computed > 0 : history.computed % kPageTokens != 0;
+  return writes_last && pools_[group].is_shared(history.pages[group].back());
 }
 
-Room KvStore::room_for(const History& history, int rows) const {
-  const int added = pages_for(history.computed + rows) - pages_for(history.computed);
+Room KvStore::room_for(const History& history, const states::Growth& growth) const {
   std::vector<int> wanted;
   bool grows = false;
   for (size_t group = 0; group < pools_.size(); ++group) {
+    const int added = pools_[group].holds_states()
+                          ? states::new_pages(history, growth)
+                          : pages_for(history.computed + growth.rows) - pages_for(history.computed);
     const int needed = added + (must_copy(history, group) ? 1 : 0);
     if (pools_[group].available() < needed) return Room::no_pages;
     wanted.push_back(pools_[group].touched_after(needed));
@@ -114,9 +139,14 @@ Room KvStore::room_for(const History& history, int rows) const {
   return grows && may_grow_ && !may_grow_(written_, wanted) ? Room::no_memory : Room::enough;
 }
 
-Room KvStore::extend(History& history, int rows, std::vector<PageCopy>& copies) {
-  for (Room room{}; (room = room_for(history, rows)) != Room::enough; forget_oldest()) {
-    if (finished_.empty()) return room;
+Room KvStore::extend(History& history, int rows, std::vector<PageCopy>& copies, int guesses) {
+  states::Growth growth{rows, guesses, true};
+  for (Room room{}; (room = room_for(history, growth)) != Room::enough;) {
+    if (!finished_.empty()) {
+      forget_oldest();
+    } else if (!std::exchange(growth.leaves_checkpoints, false)) {
+      return room;
+    }
   }
   for (size_t group = 0; group < pools_.size(); ++group) {
     PageTable& table = history.pages[group];
@@ -125,11 +155,20 @@ Room KvStore::extend(History& history, int rows, std::vector<PageCopy>& copies) 
       copies.push_back({static_cast<int>(group), shared, table.back()});
       pools_[group].release(shared);
     }
-    while (static_cast<int>(table.size()) < pages_for(history.computed + rows)) {
+    if (pools_[group].holds_states()) states::extend(pools_[group], table, history, growth);
+    while (std::ssize(table) < pools_[group].table_size(history.computed + rows)) {
       table.push_back(pools_[group].allocate());
     }
   }
   return Room::enough;
+}
+
+void KvStore::spare_checkpoints(History& history) {
+  for (size_t group = 0; group < pools_.size(); ++group) {
+    PagePool& pool = pools_[group];
+    if (pool.holds_states() && pool.available() == 0)
+      states::drop_checkpoints(pool, history.pages[group], history.computed);
+  }
 }
 
 void KvStore::advance(History& history, int rows) {
@@ -137,6 +176,10 @@ void KvStore::advance(History& history, int rows) {
   for (size_t group = 0; group < pools_.size(); ++group) {
     written_[group] = pools_[group].touched_after(0);
     PageTable& table = history.pages[group];
+    if (pools_[group].holds_states()) {
+      states::advance(pools_[group], table, history, history.computed - rows);
+      continue;
+    }
     // One token of slack lets a twin of this sequence recompute its last token.
     for (int index = pools_[group].first_needed(history.computed - 1) - 1; index >= 0 && table[index] != kNoPage;
          --index) {
@@ -147,7 +190,8 @@ void KvStore::advance(History& history, int rows) {
 
 void KvStore::trim(History& history) {
   for (size_t group = 0; group < pools_.size(); ++group) {
-    for (PageTable& table = history.pages[group]; std::ssize(table) > pages_for(history.computed); table.pop_back()) {
+    for (PageTable& table = history.pages[group]; std::ssize(table) > pools_[group].table_size(history.computed);
+         table.pop_back()) {
       pools_[group].release(table.back());
     }
   }

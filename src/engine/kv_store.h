@@ -5,21 +5,9 @@
 #include <span>
 #include <vector>
 
-#include "engine/page_pool.h"
-#include "model/batch.h"
+#include "engine/state_pages.h"
 
 namespace caravan {
-
-// A sequence's tokens, and the pages that hold the keys and values of the first `computed`.
-struct History {
-  std::vector<Token> tokens;
-  int computed = 0;
-  std::vector<PageTable> pages;  // for each cache group
-
-  int pending() const { return static_cast<int>(tokens.size()) - computed; }
-};
-
-int common_prefix(const History& left, const History& right);
 
 // Whether there is memory for the cache to grow from `written` pages in each group to `wanted`.
 using GrowthCheck = std::function<bool(std::span<const int> written, std::span<const int> wanted)>;
@@ -39,9 +27,7 @@ class KvStore {
  public:
   KvStore(std::span<const int> windows, std::span<const int> pages, GrowthCheck may_grow = {});
 
-  History begin(std::vector<Token> tokens) const {
-    return {std::move(tokens), 0, std::vector<PageTable>(pools_.size())};
-  }
+  History begin(std::vector<Token> tokens) const;
   // Starts `history`, which holds no pages, from the longest prefix that a finished history or one of `running` has
   // computed. Its last token is always left to compute.
   void reuse(History& history, std::span<const History* const> running);
@@ -49,8 +35,10 @@ class KvStore {
   bool could_hold(std::span<const History* const> histories, int batch_rows) const;
   PageCounts count_pages(std::span<const History* const> running) const;
   // Gives `history` pages of its own for its next `rows` tokens, or leaves it unchanged. Finished histories give up
-  // theirs before anything is refused.
-  Room extend(History& history, int rows, std::vector<PageCopy>& copies);
+  // theirs before anything is refused. The last `guesses` of the rows may not come to count.
+  Room extend(History& history, int rows, std::vector<PageCopy>& copies, int guesses = 0);
+  // Does nothing unless every recurrent page is taken.
+  void spare_checkpoints(History& history);
   // Counts `rows` more tokens as computed, and lets go of the pages that have left their window.
   void advance(History& history, int rows);
   // Lets go of the pages that were given for rows which did not come to count.
@@ -61,8 +49,8 @@ class KvStore {
   void forget_finished();
 
  private:
-  int reusable(const History& history, const History& donor) const;
-  Room room_for(const History& history, int rows) const;
+  int reusable(const History& donor, int length) const;
+  Room room_for(const History& history, const states::Growth& growth) const;
   bool must_copy(const History& history, size_t group) const;
   void forget_oldest();
 

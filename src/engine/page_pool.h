@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "model/batch.h"
+#include "model/spec.h"
 
 namespace caravan {
 
@@ -27,7 +28,11 @@ class PagePool {
   void retain(int32_t page);
   void release(int32_t page);
 
-  // The first page that the token at `position` reads.
+  bool holds_states() const { return window == kRecurrent; }
+  int table_size(int tokens) const {
+    return holds_states() ? (tokens + kChunkTokens - 1) / kChunkTokens : pages_for(tokens);
+  }
+  // The first page of keys that the token at `position` reads.
   int first_needed(int position) const;
 
   const int window;

@@ -90,13 +90,15 @@ PageCounts Scheduler::pages() const {
 }
 
 // Gives a sequence that has no pages the longest prefix on offer. False if it should wait for a longer one.
-bool Scheduler::take_prefix(Sequence& sequence, std::span<const History* const> older) {
+bool Scheduler::take_prefix(Sequence& sequence, std::span<History* const> older) {
   if (sequence.reads_every_row()) return true;
   History& history = sequence.history;
   int promised = 0;
-  for (const History* other : older) {
+  for (History* other : older) {
     const int shared = std::min(common_prefix(history, *other), history.pending() - 1);
-    if (shared > other->computed) promised = std::max(promised, shared);
+    if (shared <= other->computed) continue;
+    promised = std::max(promised, shared);
+    if (shared >= kWorthWaitingFor) states::want_checkpoint(*other, shared);
   }
   store.reuse(history, older);
   return promised < history.computed + kWorthWaitingFor;
@@ -105,7 +107,7 @@ bool Scheduler::take_prefix(Sequence& sequence, std::span<const History* const> 
 // A sequence begins only when its tokens fit beside all older ones', so that little work is lost to preemption.
 std::vector<Scheduler::Share> Scheduler::ready_sequences() {
   std::vector<Share> shares;
-  std::vector<const History*> admitted;
+  std::vector<History*> admitted;
   bool is_full = false;
   for (auto sequence = running.begin(); sequence != running.end(); ++sequence) {
     History& history = sequence->history;
@@ -143,6 +145,7 @@ void Scheduler::allot(std::vector<Share>& shares, int depth, int most_prompt_row
   const auto pending = [](const Share* share) { return share->sequence->history.pending(); };
   const auto give = [&](Share* share, int most) {
     int rows = std::min(most, pending(share) - share->rows);
+    if (reads_whole_texts) rows = pending(share) - share->rows <= free_rows ? pending(share) - share->rows : 0;
     if (rows == 0 || (share->rows == 0 && places == 0)) return 0;
     if (share->sequence->reads_every_row() && !read_hidden_) {
       const int own = share->rows == 0 ? 1 : 0;
@@ -163,7 +166,7 @@ void Scheduler::allot(std::vector<Share>& shares, int depth, int most_prompt_row
     }
   }
   if (prompts.empty()) return;
-  free_rows = std::min(free_rows, most_prompt_rows);
+  if (!reads_whole_texts) free_rows = std::min(free_rows, most_prompt_rows);
   free_rows -= give(prompts.front(), (free_rows + 1) / 2);
   std::ranges::stable_sort(prompts, {}, pending);
   for (Share* share : prompts) free_rows -= give(share, free_rows);
@@ -190,10 +193,15 @@ void Scheduler::preempt(Sequence& sequence, Schedule& schedule) {
 Room Scheduler::make_room(const Share& share, Schedule& schedule) {
   // Nobody loses pages to a guess.
   if (std::vector<Token>& draft = share.sequence->draft; !draft.empty()) {
-    const int rows = share.rows + static_cast<int>(draft.size());
-    if (store.extend(share.sequence->history, rows, schedule.batch.copies) == Room::enough) return Room::enough;
+    const int guesses = static_cast<int>(draft.size());
+    if (store.extend(share.sequence->history, share.rows + guesses, schedule.batch.copies, guesses) == Room::enough)
+      return Room::enough;
     draft.clear();
   }
+  if (const Room room = store.extend(share.sequence->history, share.rows, schedule.batch.copies);
+      room != Room::no_pages)
+    return room;
+  for (auto other = running.rbegin(); other != running.rend(); ++other) store.spare_checkpoints(other->history);
   for (auto youngest = std::prev(running.end());; --youngest) {
     const Room room = store.extend(share.sequence->history, share.rows, schedule.batch.copies);
     if (room != Room::no_pages || youngest == share.sequence) return room;

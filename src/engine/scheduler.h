@@ -37,6 +37,7 @@ class Scheduler {
   KvStore store;
   Sequences running;  // oldest first, with branches behind their trunk
   Drafter* drafter = nullptr;
+  bool reads_whole_texts = false;  // no prompt is spread over several batches
 
  private:
   struct Share {
@@ -46,7 +47,7 @@ class Scheduler {
   };
 
   std::vector<Share> ready_sequences();
-  bool take_prefix(Sequence& sequence, std::span<const History* const> older);
+  bool take_prefix(Sequence& sequence, std::span<History* const> older);
   void allot(std::vector<Share>& shares, int depth, int most_prompt_rows) const;
   void add_drafts(std::span<const Share> shares) const;
   void drop_branches(SequenceId trunk);

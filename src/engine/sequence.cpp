@@ -34,7 +34,8 @@ std::optional<Sampled> Sequence::read(const Row& row, Sequences& branches) {
     ++rows_read;
     if (task.embeds) {
       hidden_sum.resize(row.values.size());
-      std::ranges::transform(hidden_sum, row.values, hidden_sum.begin(), std::plus());
+      const bool counts = pooling == Pooling::mean || (pooling == Pooling::first ? row.position == 0 : is_last);
+      if (counts) std::ranges::transform(hidden_sum, row.values, hidden_sum.begin(), std::plus());
     } else if (!is_last) {
       prompt_scores.push_back(score_of(history.tokens[row.position + 1], row.values, task.alternatives.value_or(0)));
     }

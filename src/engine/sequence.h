@@ -44,6 +44,7 @@ struct Sequence {
   History history;
   Generation task;  // without its prompt
   size_t most_tokens = 0;
+  Pooling pooling = Pooling::mean;
 
   int reused_tokens = 0;
   bool has_run = false;      // some batch has held rows of it

@@ -8,7 +8,8 @@
 
 namespace caravan {
 
-// Page numbers by position / kPageTokens. A page that has left its window is kNoPage.
+// Page numbers by position / kPageTokens, or in a recurrent group by position / kChunkTokens. A page that is no longer
+// needed is kNoPage.
 using PageTable = std::vector<int32_t>;
 inline constexpr int32_t kNoPage = -1;
 

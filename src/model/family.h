@@ -33,6 +33,7 @@ struct Family {
   int layers_of_odd_scale = 0;    // GGUF does not say that the model of this depth scales scores by width / heads
   // The model_type of the text model alone, where `name` is that of one with a vision tower, which is left unused.
   std::string_view text_only_name;
+  std::string_view feed_forward_norm = "ffn_norm";  // its name in GGUF
 
   const Setting* setting(std::string_view key) const;
   std::optional<double> default_of(std::string_view key) const;

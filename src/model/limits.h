@@ -11,6 +11,7 @@ namespace caravan {
 inline constexpr int kMostLayers = 1024;
 inline constexpr int kMostHeads = 1024;
 inline constexpr int kMostHeadSize = 1024;
+inline constexpr int kMostDeltaGroup = 64;
 inline constexpr int kMostExperts = 1024;
 inline constexpr int kMostWidth = 1 << 20;
 inline constexpr int kMostVocabulary = 1 << 22;

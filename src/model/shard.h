@@ -25,28 +25,37 @@ struct Weights {
     const auto found = vectors.find(role);
     return found == vectors.end() ? nullptr : found->second.get();
   }
-  Linear linear(Role weight, Role bias) const { return {&matrix(weight), vector(bias)}; }
+  // With no matrix if the model has none.
+  Linear linear(Role weight, Role bias) const {
+    return {matrices.contains(weight) ? &matrix(weight) : nullptr, vector(bias)};
+  }
 };
 
 struct ShardLayer : Weights {
+  int index = 0;
+  LayerSpec spec;
   AttentionShape attention;
   CacheShape cache_shape;
   int cache_group = 0;
-  int rope = 0;
-  std::unique_ptr<Cache> cache;
+  std::shared_ptr<Cache> cache;
   FeedForward feed_forward;
   Routing routing;  // with no router in a layer without experts
+  FeedForward shared_expert;
+  float output_scale = 1;
 };
 
-// What a batch keeps from one sublayer to the next.
+// What a batch keeps from one sublayer to the next. Buffers that the model has no use for are empty.
 struct Lane {
-  std::unique_ptr<Buffer> hidden;              // [row][width]: what a later stage takes from an earlier one
+  std::unique_ptr<Buffer> hidden;              // [row][width]
   std::unique_ptr<Buffer> update;              // [row][width]: this rank's share of what a sublayer adds
+  std::unique_ptr<Buffer> mixture;             // [row][width]: the same, of the experts beside a shared one
+  std::unique_ptr<Buffer> embedded;            // [row][width]: `hidden` as it began, which makes the layers' inputs
+  std::unique_ptr<Buffer> layer_inputs;        // [row][layer of the slice][value]
   std::vector<std::unique_ptr<Buffer>> turns;  // for each RoPE: [row][RopeSpec::size]
-  std::unique_ptr<Buffer> queries;             // [row][head][value]; in the end, the readout rows' in the last layer
-  std::unique_ptr<Buffer> logits;              // [readout row][this slice's vocabulary]
+  std::unique_ptr<Buffer> queries;  // [row][head][value], or a delta rule's inputs; in the end, the last layer's
+  std::unique_ptr<Buffer> logits;   // [readout row][this slice's vocabulary]
   int readout_rows = 0;
-  bool reads_hidden = false;  // the readout is in `update`
+  bool reads_hidden = false;  // the readout is in `hidden`
 };
 
 // One slice's weights, cache and working rows on one back end, which must outlive it. The weights come already cut, so
@@ -58,6 +67,7 @@ struct Shard {
 
   // The size of the working rows below.
   static size_t buffer_bytes(const ModelSpec& spec, const Slice& slice, const Capacity& capacity);
+  static int widest_rows(const ModelSpec& spec, const Slice& slice);
   static size_t most_read_floats(const ModelSpec& spec, const Slice& slice, const Capacity& capacity);
 
   bool embeds() const { return slice.layers.begin == 0 && !slice.last_embeds; }
@@ -65,9 +75,15 @@ struct Shard {
   // Of the latest batch. The first lane's rows come before the second's.
   std::span<float> readout(const Lane& lane) const {
     const size_t rows = lane.readout_rows;
-    return lane.reads_hidden ? backend.read(*lane.update, rows * spec.width)
+    return lane.reads_hidden ? backend.read(*lane.hidden, rows * spec.width)
                              : backend.read(*lane.logits, rows * slice.vocabulary.size());
   }
+  // What a stage hands to the next, from its first lane.
+  static size_t handed_floats(const ModelSpec& spec) {
+    return static_cast<size_t>(spec.layer_input_size > 0 ? 2 : 1) * spec.width;
+  }
+  std::vector<float> hand_over(size_t rows) const;
+  void take_over(std::span<const float> handed);
 
   Backend& backend;
   const ModelSpec spec;
@@ -77,8 +93,9 @@ struct Shard {
   std::vector<std::vector<float>> frequencies;  // for each RoPE
 
   std::vector<Lane> lanes;
-  std::unique_ptr<Buffer> keys;
-  std::unique_ptr<Buffer> values;
+  std::unique_ptr<Buffer> keys;    // or a delta rule's strengths
+  std::unique_ptr<Buffer> values;  // or its decays
+  std::unique_ptr<Buffer> gates;   // of any kind
   std::unique_ptr<Buffer> attended;
   std::optional<AttentionMeter> meter;  // in a shard that reads out
 };

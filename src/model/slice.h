@@ -16,10 +16,19 @@ struct Range {
   bool contains(int index) const { return index >= begin && index < end; }
 };
 
+// Ascending ranges that are held as one.
+struct Cut {
+  std::vector<Range> ranges;
+
+  void add(Range range);
+  int size() const;
+};
+
 struct LayerSlice {
-  Range heads;     // query heads
+  Range heads;     // query heads, or a delta rule's key heads
   Range channels;  // of the feed-forward, or of each expert that is held
   Range experts;
+  Range shared_channels;
 };
 
 // The part of a model that one device holds. Ranges may be unequal or empty, but cuts of a matrix's columns must fall
@@ -41,7 +50,10 @@ struct Slice {
 Range kv_heads_of(const LayerSpec& layer, Range heads);
 bool holds(const Slice& slice, const ModelSpec& spec, const TensorSpec& tensor);
 // The slice's part of an axis of a tensor in `layer`.
-Range cut(const Slice& slice, const ModelSpec& spec, int layer, Axis axis);
+Cut cut(const Slice& slice, const ModelSpec& spec, int layer, Axis axis);
+// Of a vector or a table.
+size_t held_floats(const Slice& slice, const ModelSpec& spec, const TensorSpec& tensor);
+CacheShape cache_shape_of(const Slice& slice, const ModelSpec& spec, int layer, KvType kv);
 
 // What the slice holds of a matrix, in the stored type.
 MatrixShape held_shape(const Slice& slice, const ModelSpec& spec, const TensorSpec& tensor, WeightType type);

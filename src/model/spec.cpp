@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
 #include "model/limits.h"
 
@@ -35,6 +36,29 @@ void check_rope(const RopeSpec& rope, int head_size) {
   }
 }
 
+void check_mixer(const ModelSpec& spec, int index) {
+  const LayerSpec& layer = spec.layers[index];
+  if (layer.is_recurrent()) {
+    checked_size("value heads for each key head", layer.delta.group, kMostDeltaGroup);
+    checked_size("size of value heads", layer.delta.value_size, kMostHeadSize);
+    checked_size("length of convolutions", layer.delta.taps, kChunkTokens);
+    if (std::none_of(spec.layers.begin() + index + 1, spec.layers.end(),
+                     [](const LayerSpec& later) { return later.has_cache(); })) {
+      fail("The model ends with a recurrent layer, and Caravan needs attention there.");
+    }
+    return;
+  }
+  check_number("attention scale", layer.attention_scale, false);
+  check_number("cap on attention scores", layer.attention_cap, true);
+  if (layer.rope != kNoRope) check_rope(spec.ropes[layer.rope], layer.head_size);
+  if (layer.has_cache()) return;
+  const auto form = [](const LayerSpec& one) { return std::tuple(one.heads, one.kv_heads, one.head_size, one.window); };
+  if (layer.cache_source >= index || !spec.layers[layer.cache_source].has_cache() ||
+      form(spec.layers[layer.cache_source]) != form(layer)) {
+    fail("Layer {} of the model shares the keys and values of a layer that has none of its kind.", index);
+  }
+}
+
 }  // namespace
 
 void validate(const ModelSpec& spec) {
@@ -50,15 +74,22 @@ void validate(const ModelSpec& spec) {
     if (layer.experts.used > layer.experts.count) {
       fail("The model uses {} experts for each token, but has only {}.", layer.experts.used, layer.experts.count);
     }
-    check_number("attention scale", layer.attention_scale, false);
-    check_number("cap on attention scores", layer.attention_cap, true);
-    check_rope(spec.ropes[layer.rope], layer.head_size);
   }
+  for (int index = 0; index < std::ssize(spec.layers); ++index) check_mixer(spec, index);
 }
 
 int usual_context(const ModelSpec& spec) {
+  if (spec.ropes.empty()) return spec.trained_context;
   const RopeSpec& rope = spec.ropes[0];
   return rope.long_divisors.empty() ? spec.trained_context : std::min(spec.trained_context, rope.original_context);
+}
+
+int last_stage_start(const ModelSpec& spec) {
+  int start = static_cast<int>(spec.layers.size()) - 1;
+  for (const LayerSpec& layer : spec.layers) {
+    if (!layer.has_cache()) start = std::min(start, layer.cache_source);
+  }
+  return start;
 }
 
 std::vector<int> cache_windows(const ModelSpec& spec) {

@@ -55,7 +55,9 @@ ClusterPlan make_cluster_plan(const ModelFacts& model, const Wishes& wishes, std
   const LoadOptions& options = wishes.options;
   ClusterPlan cluster;
   // A block of the wire must not hold two tokens' values, or a token's result would depend on its batch.
-  cluster.wire = options.wire == "f32" || model.spec.width % kWireBlock != 0 ? Wire::f32 : Wire::q8_0;
+  cluster.wire = options.wire == "f32" || std::gcd(model.spec.width, model.spec.layer_input_size) % kWireBlock != 0
+                     ? Wire::f32
+                     : Wire::q8_0;
   const auto demand_of = [&](const Plan& plan) {
     return Demand{model.spec,
                   plan.tensors,

@@ -16,20 +16,23 @@ MatrixShape whole_shape(const ModelSpec& spec, const TensorSpec& tensor, WeightT
 }  // namespace
 
 uint64_t resident_bytes(const ModelSpec& spec, const TensorSpec& tensor, WeightType type) {
-  if (!tensor.is_matrix()) return length_of(spec, tensor.layer, tensor.columns) * sizeof(float);
+  if (!tensor.is_matrix())
+    return length_of(spec, tensor.layer, tensor.rows) * length_of(spec, tensor.layer, tensor.columns) * sizeof(float);
   return cpu::matrix_bytes(whole_shape(spec, tensor, type));
 }
 
 uint64_t resident_bytes(const ModelSpec& spec, const Slice& slice, const TensorSpec& tensor, WeightType type) {
   if (!holds(slice, spec, tensor)) return 0;
-  if (!tensor.is_matrix()) return cut(slice, spec, tensor.layer, tensor.columns).size() * sizeof(float);
+  if (!tensor.is_matrix()) return held_floats(slice, spec, tensor) * sizeof(float);
   return cpu::matrix_bytes(held_shape(slice, spec, tensor, type));
 }
 
 uint64_t bytes_per_token(const ModelSpec& spec, const TensorSpec& tensor, WeightType type) {
-  if (tensor.role == Role::embedding && !spec.tied_output) return 0;
+  if (is_looked_up(spec, tensor)) return 0;
   const uint64_t bytes = resident_bytes(spec, tensor, type);
-  return tensor.experts == 0 ? bytes : bytes / tensor.experts * spec.layers[tensor.layer].experts.used;
+  if (tensor.experts == 0 && tensor.rows != Axis::held_experts) return bytes;
+  const ExpertSpec& experts = spec.layers[tensor.layer].experts;
+  return bytes / experts.count * experts.used;
 }
 
 uint64_t streaming_bytes(const ModelSpec& spec, const TensorSpec& tensor, WeightType type, int threads) {
@@ -39,21 +42,31 @@ uint64_t streaming_bytes(const ModelSpec& spec, const TensorSpec& tensor, Weight
 Workload workload_of(const ModelSpec& spec, const Slice& slice, const TensorTable& tensors, const Capacity& capacity) {
   // The experts' scratch covers the router.
   const bool float_weights = std::ranges::any_of(tensors, [](const auto& entry) {
-    return entry.second.shape.size() > 1 && !is_quantized(entry.second.type) &&
-           !entry.first.ends_with("ffn_gate_inp.weight");
+    const auto& [name, info] = entry;
+    return info.shape.size() > 1 && !is_quantized(info.type) && name.ends_with(".weight") &&
+           name.find("ffn_gate_inp") == std::string::npos && name.find("ssm_conv1d") == std::string::npos &&
+           !name.starts_with("token_types");
   });
-  Workload workload{capacity.batch_rows, spec.width, 0, 0, float_weights};
+  Workload workload{capacity.batch_rows, std::max(spec.width, spec.layer_input_size), 0, 0, float_weights};
   for (int index = slice.layers.begin; index < slice.layers.end; ++index) {
     const LayerSpec& layer = spec.layers[index];
-    workload.width = std::max(workload.width, slice.part(index).heads.size() * layer.head_size);
-    workload.channels = std::max(workload.channels, slice.part(index).channels.size());
-    workload.head_size = std::max(workload.head_size, layer.head_size);
-    workload.heads = std::max(workload.heads, slice.part(index).heads.size());
+    const LayerSlice& part = slice.part(index);
+    workload.width = std::max(
+        workload.width, cut(slice, spec, index, layer.is_recurrent() ? Axis::delta_values : Axis::queries).size());
+    workload.channels = std::max({workload.channels, part.channels.size(), part.shared_channels.size()});
+    if (layer.is_recurrent()) {
+      const CacheShape shape = cache_shape_of(slice, spec, index, KvType::f16);
+      if (page_bytes(shape) >= page_bytes(workload.recurrent)) workload.recurrent = shape;
+    } else {
+      workload.head_size = std::max(workload.head_size, layer.head_size);
+      workload.heads = std::max(workload.heads, part.heads.size());
+    }
     workload.experts = std::max(workload.experts, layer.experts.count);
     workload.used_experts = std::max(workload.used_experts, layer.experts.used);
   }
   workload.context = capacity.context;
   workload.read_floats = Shard::most_read_floats(spec, slice, capacity);
+  workload.widest_rows = Shard::widest_rows(spec, slice);
   return workload;
 }
 
@@ -69,7 +82,7 @@ std::vector<LayerCache> caches_of(const ModelSpec& spec, const Slice& slice, KvT
   for (int index = slice.layers.begin; index < slice.layers.end; ++index) {
     const LayerSpec& layer = spec.layers[index];
     const size_t group = std::ranges::find(windows, layer.window) - windows.begin();
-    caches.push_back({{kv, kv_heads_of(layer, slice.part(index).heads).size(), layer.head_size}, pages[group]});
+    if (layer.has_cache()) caches.push_back({cache_shape_of(slice, spec, index, kv), pages[group]});
   }
   return caches;
 }

@@ -9,9 +9,12 @@ namespace {
 
 // A device that cannot run this model shows it now, while the CPU can still take over. No sequence owns a page yet.
 void take_first_step(Shard& shard, const Capacity& capacity) {
-  const Batch batch{{0}, {{.rows = 1, .readout_rows = 1, .pages = std::vector(capacity.pages.size(), PageTable{0})}}};
+  const Batch batch{{0},
+                    {{.rows = 1, .readout_rows = 1, .pages = std::vector(capacity.pages.size(), PageTable{0})}},
+                    {},
+                    shard.spec.is_encoder};
   Buffer& hidden = *shard.lanes[0].hidden;
-  shard.backend.write(hidden, std::vector<float>(shard.spec.width));
+  shard.take_over(std::vector<float>(Shard::handed_floats(shard.spec)));
   Collective alone;
   forward(shard, batch, alone);
   shard.backend.read(hidden, 0);

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "cluster/received_weights.h"
+#include "model/shard.h"
 #include "runtime/footprint.h"
 #include "runtime/gpu_footprint.h"
 #include "runtime/plan.h"
@@ -50,7 +51,8 @@ class Placer {
 
   // Shares start from the nodes' weights, and shrink where they do not fit.
   std::optional<Placement> attempt(Split split, std::vector<int> chosen, int context, int batch) const {
-    if (split == Split::pipeline && chosen.size() > spec_.layers.size()) chosen.resize(spec_.layers.size());
+    const size_t most_stages = last_stage_start(spec_) + 1;
+    if (split == Split::pipeline && chosen.size() > most_stages) chosen.resize(most_stages);
     if (chosen.size() == 1) split = Split::none;
     if (split == Split::pipeline && !demand_.has_fixed_batch) batch = std::min(batch, kPipelineBatch);
     Placement placement{split, std::move(chosen)};
@@ -102,14 +104,14 @@ class Placer {
     for (const auto& [tensor, type] : weights_) {
       if (!tensor.is_matrix() || !holds(slice, spec_, tensor)) continue;
       const bool reads_out = slice.layers.end == std::ssize(spec_.layers);
-      if (tensor.role == Role::embedding && !(spec_.tied_output && reads_out)) continue;
+      if (is_looked_up(spec_, tensor) || (tensor.role == Role::embedding && !reads_out)) continue;
       const MatrixShape shape = held_shape(slice, spec_, tensor, type);
       double amount = static_cast<double>(shape.rows) *
                       static_cast<double>(in_bytes ? row_bytes(type, shape.columns) : shape.columns);
       if (tensor.experts > 0) amount *= experts_met(spec_.layers[tensor.layer].experts, shape.members, in_bytes);
-      (tensor.layer < 0                        ? work.readout
-       : tensor.role < Role::feed_forward_norm ? work.attention
-                                               : work.feed_forward) += amount;
+      (tensor.role == Role::embedding || tensor.role == Role::output ? work.readout
+       : tensor.role < Role::feed_forward_norm                       ? work.attention
+                                                                     : work.feed_forward) += amount;
     }
     return work;
   }
@@ -158,7 +160,11 @@ class Placer {
     if (placement.split == Split::none) return own;
     const Capacity& capacity = placement.capacity;
     const size_t ranks = placement.nodes.size();
-    const size_t floats = static_cast<size_t>(capacity.batch_rows) * spec_.width;
+    // The layers' inputs are summed as one row.
+    const size_t width = placement.split == Split::tensor
+                             ? std::max<size_t>(spec_.width, length_of(spec_, -1, Axis::layer_inputs))
+                             : Shard::handed_floats(spec_);
+    const size_t floats = capacity.batch_rows * width;
     const uint64_t rows = placement.split == Split::tensor
                               ? 6 * wire_bytes(demand_.wire, floats) + floats * sizeof(float)
                               : (3 + ranks) * floats * sizeof(float);
@@ -230,7 +236,7 @@ class Placer {
   void add_hops(Placement& placement) const {
     const Link link = poorest_link(placement);
     const auto stages = static_cast<double>(placement.nodes.size());
-    const double transfer = static_cast<double>(spec_.width) * sizeof(float) / link.bytes_per_second;
+    const double transfer = static_cast<double>(Shard::handed_floats(spec_)) * sizeof(float) / link.bytes_per_second;
     placement.decode_seconds += stages * link.latency + (stages - 1) * transfer;
     const double chunks = std::max(1.0, static_cast<double>(kPredictedPromptTokens) / placement.capacity.batch_rows);
     placement.prefill_seconds = std::max(placement.prefill_seconds, transfer) * (chunks + stages - 1) / chunks;
@@ -326,7 +332,7 @@ double slowest_sublayer_seconds(const Demand& demand, const Node& node, const Pl
   const Work bytes = placer.work_of(slice, true);
   const Work products = placer.work_of(slice, false);
   const Capacity& capacity = placement.capacity;
-  const double scores = 2.0 * capacity.context * demand.spec.layers[0].head_size * slice.parts[0].heads.size();
+  const double scores = 2.0 * capacity.context * demand.spec.layers.back().head_size * slice.parts.back().heads.size();
   // Attention runs in floats, at a quarter of the rate of bytes.
   const double layer_products = (products.attention + products.feed_forward) / slice.layers.size() + 4 * scores;
   const double layer_bytes = (bytes.attention + bytes.feed_forward) / slice.layers.size();

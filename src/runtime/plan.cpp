@@ -19,6 +19,11 @@ constexpr int kContextFromDisk = 2048;
 // Four bits cost models up to this size too much; larger ones gain more from the speed.
 constexpr int64_t kMostParametersForEightBits = 4'000'000'000;
 
+// A recurrent state is as large as thousands of tokens' keys, so where memory shortens the context there are fewer too.
+constexpr int kContextForEachState = 512;
+constexpr int kLeastSpareStates = 2;
+constexpr int kCheckpointStates = 3;
+
 // Measured; docs/memory.md has the figures.
 constexpr uint64_t kProgramBytes = uint64_t{16} << 20;
 constexpr uint64_t kThreadBytes = uint64_t{128} << 10;
@@ -81,7 +86,7 @@ class Planner {
     Plan best = best_plan();
     if (wishes_.gpu && !best.gpu) {
       Plan one_layer = best;
-      place(one_layer, 1);
+      place(one_layer, last_stage_start(spec_) > 0 ? 1 : static_cast<int>(spec_.layers.size()));
       size(one_layer, std::clamp(kComfortableContext, least_, best.capacity.context), batches().back());
       best.declined_gpu = one_layer.gpu;
     }
@@ -116,7 +121,8 @@ class Planner {
   // Most precise first.
   std::vector<std::optional<Mix>> candidates() const {
     if (!model_.can_be_quantized()) return {std::nullopt};
-    if (!wishes_.picks_mix) return {wishes_.mix};
+    // Encoders are small, and their vectors are stored and compared with those of other programs.
+    if (!wishes_.picks_mix || spec_.is_encoder) return {wishes_.mix};
     int64_t parameters = 0;
     for (const auto& [name, info] : model_.stored) parameters += info.rows() * info.columns();
     const Mix first = parameters > kMostParametersForEightBits ? Mix::q4_k_m : Mix::q8_0;
@@ -215,7 +221,10 @@ class Planner {
 
   bool fit_on_gpu(Plan& plan, int least, int wanted) const {
     const int all = static_cast<int>(spec_.layers.size());
-    const int most = std::min(all, options_.gpu_layers.value_or(all));
+    const int most_of_some = std::min(last_stage_start(spec_), options_.gpu_layers.value_or(all));
+    const int most = options_.gpu_layers.value_or(all) >= all ? all : most_of_some;
+    if (most == 0 && !wishes_.demands_gpu()) return false;
+    if (most == 0) fail("This model's layers share one cache, so a GPU takes all or none. Leave --gpu-layers out.");
     const std::vector<int> sizes = batches();
     place(plan, most);
     for (const int batch : sizes) {
@@ -227,7 +236,8 @@ class Planner {
         place(plan, layers);
         return size(plan, least, batch) || (!wishes_.gpu->shares_memory && plan.gpu->fits());
       };
-      place(plan, largest_passing(1, most, holds_layers));
+      const bool holds_all = most == all && (most_of_some == 0 || holds_layers(all));
+      place(plan, holds_all ? all : largest_passing(1, most_of_some, holds_layers));
       return lengthen(plan, least, wanted, batch);
     });
   }
@@ -250,9 +260,9 @@ class Planner {
     for (const TensorSpec& tensor : tensors_) {
       if (!tensor.is_matrix() || !slice || !holds(*slice, spec_, tensor)) continue;
       const TensorInfo& info = plan.tensors.at(tensor.name);
-      const int rank = tensor.role == Role::embedding && !spec_.tied_output ? 2 : (tensor.experts > 0 ? 1 : 0);
+      const int rank = is_looked_up(spec_, tensor) ? 2 : (tensor.experts > 0 ? 1 : 0);
       by_name.try_emplace(tensor.name, StoredMatrix{rank, 0, tensor.name}).first->second.bytes +=
-          resident_bytes(spec_, tensor, info.type);
+          resident_bytes(spec_, *slice, tensor, info.type);
     }
     std::vector<StoredMatrix> matrices;
     matrices.reserve(by_name.size());
@@ -359,9 +369,16 @@ int wanted_context(const ModelSpec& spec, const LoadOptions& options) {
 }
 
 Capacity capacity_for(const ModelSpec& spec, int sequences, int concurrent, bool scoring, int context, int batch) {
+  // An encoder reads each text in one batch.
+  if (spec.is_encoder) batch = std::max(batch, context);
   const int rows = static_cast<int>(std::min<int64_t>(batch, int64_t{context} * sequences));
   Capacity capacity{context, rows, scoring ? rows : std::min(rows, std::max(sequences, concurrent)), {}};
   for (const int window : cache_windows(spec)) {
+    if (window == kRecurrent) {
+      capacity.pages.push_back(
+          sequences + std::clamp(context / kContextForEachState, kLeastSpareStates, concurrent + kCheckpointStates));
+      continue;
+    }
     const int64_t reach = window == 0 ? context : std::min<int64_t>(context, int64_t{window} + rows + kPageTokens);
     const int64_t pages = int64_t{pages_for(static_cast<int>(reach))} * sequences;
     capacity.pages.push_back(static_cast<int>(std::min<int64_t>(pages, INT32_MAX)));

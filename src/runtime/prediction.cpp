@@ -61,14 +61,14 @@ struct Kind {
 std::vector<Kind> kinds_of(const ModelSpec& spec, const TensorTable& tensors) {
   std::map<std::tuple<WeightType, int, int>, Kind> by_shape;
   for (const TensorSpec& tensor : tensor_specs(spec)) {
-    if (!tensor.is_matrix() || (tensor.role == Role::embedding && !spec.tied_output)) continue;
+    if (!tensor.is_matrix() || is_looked_up(spec, tensor)) continue;
     const TensorInfo& info = tensors.at(tensor.name);
     const MatrixShape shape{info.type, static_cast<int>(length_of(spec, tensor.layer, tensor.rows)),
                             static_cast<int>(info.columns())};
     Kind& kind = by_shape.try_emplace({shape.type, shape.rows, shape.columns}, Kind{shape}).first->second;
     const auto bytes = static_cast<double>(bytes_per_token(spec, tensor, info.type));
     kind.decode_bytes += bytes;
-    if (tensor.layer >= 0) kind.prefill_bytes += bytes;
+    if (tensor.layer >= 0 && spec.layers[tensor.layer].has_cache()) kind.prefill_bytes += bytes;
   }
   std::vector<Kind> kinds;
   kinds.reserve(by_shape.size());
@@ -186,7 +186,9 @@ AttentionSeconds measure_attention(const LayerSpec& layer, const cpu::Isa& isa, 
 // Summed over the layers.
 double positions_seen(const ModelSpec& spec, int depth) {
   double positions = 0;
-  for (const LayerSpec& layer : spec.layers) positions += layer.window == 0 ? depth : std::min(depth, layer.window);
+  for (const LayerSpec& layer : spec.layers) {
+    if (!layer.is_recurrent()) positions += layer.window == 0 ? depth : std::min(depth, layer.window);
+  }
   return positions;
 }
 
@@ -197,7 +199,7 @@ Prediction predict(const ModelSpec& spec, const Plan& plan, const cpu::Isa& isa)
   const double bandwidth = DecodeSample(kinds, isa, plan.threads, plan.budget_bytes).bandwidth();
   const double weights = decode_bytes(kinds) / bandwidth;
   const double prefill = prefill_seconds_per_token(kinds, isa, plan);
-  const AttentionSeconds attention = measure_attention(spec.layers.front(), isa, plan);
+  const AttentionSeconds attention = measure_attention(spec.layers.back(), isa, plan);
   return {.prefill = 1 / (prefill + attention.prefill * positions_seen(spec, kPredictedPromptTokens / 2)),
           .decode = 1 / weights,
           .decode_full = 1 / (weights + attention.decode * positions_seen(spec, plan.capacity.context)),

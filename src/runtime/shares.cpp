@@ -44,9 +44,15 @@ std::vector<Slice> tensor_slices(const ModelSpec& spec, const TensorTable& tenso
     for (size_t rank = 0; rank < slices.size(); ++rank) range_in(slices[rank]) = ranges[rank];
   };
   cut_all(spec.vocabulary, kLeastUnit, [](Slice& slice) -> Range& { return slice.vocabulary; });
-  // These two matrices are cut through their columns.
+  // Layers that share a cache must be cut alike.
+  const auto owner_of = [&](int layer) {
+    return spec.layers[layer].has_cache() ? layer : spec.layers[layer].cache_source;
+  };
+  std::vector<int> head_units(spec.layers.size(), 1);
+  // These matrices are cut through their columns.
   for (const TensorSpec& tensor : tensor_specs(spec)) {
-    if (tensor.role != Role::attention_output && tensor.role != Role::down) continue;
+    if (tensor.role != Role::attention_output && tensor.role != Role::down && tensor.role != Role::shared_down)
+      continue;
     const LayerSpec& layer = spec.layers[tensor.layer];
     const int block = type_info(tensors.at(tensor.name).type).block_values;
     const int unit = std::max(block, kLeastUnit);
@@ -54,7 +60,12 @@ std::vector<Slice> tensor_slices(const ModelSpec& spec, const TensorTable& tenso
       return [&, range](Slice& slice) -> Range& { return slice.parts[tensor.layer].*range; };
     };
     if (tensor.role == Role::attention_output) {
-      cut_all(layer.heads, block / std::gcd(block, layer.head_size), part(&LayerSlice::heads));
+      const int heads = block / std::gcd(block, layer.is_recurrent() ? layer.delta.value_size : layer.head_size);
+      // Each round of a delta rule's value heads must start on a block too.
+      int& shared = head_units[owner_of(tensor.layer)];
+      shared = std::lcm(shared, layer.heads % heads == 0 ? heads : layer.heads);
+    } else if (tensor.role == Role::shared_down) {
+      cut_all(layer.experts.shared_channels, unit, part(&LayerSlice::shared_channels));
     } else if (layer.experts.count > 0 && layer.channels / unit < 2 * std::ssize(weights)) {
       // Whole experts load the ranks unevenly from token to token, but so few blocks would do so always.
       cut_all(layer.experts.count, 1, part(&LayerSlice::experts));
@@ -62,16 +73,24 @@ std::vector<Slice> tensor_slices(const ModelSpec& spec, const TensorTable& tenso
       cut_all(layer.channels, unit, part(&LayerSlice::channels));
     }
   }
+  for (int layer = 0; layer < std::ssize(spec.layers); ++layer) {
+    cut_all(spec.layers[layer].heads, head_units[owner_of(layer)],
+            [&](Slice& slice) -> Range& { return slice.parts[layer].heads; });
+  }
   return slices;
 }
 
 std::vector<Slice> pipeline_slices(const ModelSpec& spec, std::span<const double> weights, double readout_layers) {
   const Slice whole = Slice::whole(spec);
   std::vector<double> loads(weights.size(), 1);
-  loads.back() += readout_layers;
+  const int inseparable = whole.layers.size() - 1 - last_stage_start(spec);
+  loads.back() += readout_layers + inseparable;
+  std::vector<int> counts =
+      apportion(whole.layers.size() - inseparable - static_cast<int>(weights.size()), weights, loads);
+  counts.back() += inseparable;
   std::vector<Slice> slices;
   int begin = 0;
-  for (const int more : apportion(whole.layers.size() - static_cast<int>(weights.size()), weights, loads)) {
+  for (const int more : counts) {
     const int end = begin + 1 + more;
     slices.push_back({{begin, end}, {whole.parts.begin() + begin, whole.parts.begin() + end}, whole.vocabulary});
     begin = end;

@@ -20,9 +20,11 @@ Plan leaving_room(const ModelFacts& model, const Machine& machine, const Wishes&
 }
 
 void widen_cache(const ModelSpec& spec, Plan& plan, int sequences, Claim spare) {
+  const std::vector<int> windows = cache_windows(spec);
   Plan wider = plan;
   for (int most = kSharedPages; most > 0; --most) {
-    std::ranges::transform(plan.capacity.pages, wider.capacity.pages.begin(), [&](int count) {
+    std::ranges::transform(plan.capacity.pages, windows, wider.capacity.pages.begin(), [&](int count, int window) {
+      if (window == kRecurrent) return count;
       return std::max(count, static_cast<int>(std::min<int64_t>(most, int64_t{count} * sequences)));
     });
     size_caches_and_gpu(spec, wider);

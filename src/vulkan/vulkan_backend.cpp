@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/error.h"
 #include "vulkan/attention.h"
 #include "vulkan/products.h"
 
@@ -87,6 +88,12 @@ class VulkanBackend final : public GpuBackend {
              Buffer& weights, Buffer& summaries) override {
     attention_.weigh(on_gpu(cache), runs, shape, view_of(&queries), view_of(&weights), view_of(&summaries));
   }
+  void recur(Cache&, std::span<const Run>, const DeltaRule&, Buffer&) override {
+    fail("The GPU cannot run recurrent layers.");
+  }
+  void normalize(Buffer&, const Norm&, int, int) override { fail("The GPU cannot run this model's norms."); }
+  void gate(const Gating&, Buffer&, int, int) override { fail("The GPU cannot run this model's gates."); }
+  void copy(const Buffer&, Buffer&, size_t) override { fail("The GPU cannot copy rows."); }
   void copy_page(Cache& cache, int from, int to) override { attention_.copy_page(on_gpu(cache), from, to); }
 
   void add(Buffer& sum, const Update& update, int rows, int width) override {

@@ -3,6 +3,7 @@
 // Pipeline stages of tensor ranks in one process, with a thread for each rank.
 
 #include <barrier>
+#include <deque>
 #include <thread>
 
 #include "cpu/cpu_backend.h"
@@ -22,9 +23,11 @@ class ThreadCollective final : public Collective {
   ThreadCollective(Shared& shared, size_t rank) : shared_(shared), rank_(rank) {}
 
   void start(Backend& backend, Buffer& partial, size_t floats) override {
-    shared_.partials[rank_] = backend.read(partial, floats);
+    started_.push_back(backend.read(partial, floats));
   }
   void finish() override {
+    shared_.partials[rank_] = started_.front();
+    started_.pop_front();
     shared_.barrier.arrive_and_wait();
     std::vector<float> sum(shared_.partials[rank_].size());
     for (const std::span<float> partial : shared_.partials) {
@@ -37,6 +40,7 @@ class ThreadCollective final : public Collective {
  private:
   Shared& shared_;
   size_t rank_;
+  std::deque<std::span<float>> started_;
 };
 
 using Stages = std::vector<std::vector<Slice>>;
@@ -57,7 +61,7 @@ class Cluster final : public Executor {
   void submit(const Batch& batch) override {
     computed_rows += batch.tokens.size();
     copied_pages += batch.copies.size();
-    std::span<const float> hidden;
+    std::vector<float> handed;
     for (const auto& ranks : stages_) {
       ThreadCollective::Shared shared(ranks.size());
       std::vector<std::thread> threads;
@@ -65,12 +69,12 @@ class Cluster final : public Executor {
       for (size_t rank = 0; rank < ranks.size(); ++rank) {
         threads.emplace_back([&, rank] {
           ThreadCollective collective(shared, rank);
-          ranks[rank]->backend.write(*ranks[rank]->lanes[0].hidden, hidden);
+          ranks[rank]->take_over(handed);
           forward(*ranks[rank], batch, collective);
         });
       }
       for (std::thread& thread : threads) thread.join();
-      hidden = ranks[0]->backend.read(*ranks[0]->lanes[0].hidden, batch.tokens.size() * ranks[0]->spec.width);
+      handed = ranks[0]->hand_over(batch.tokens.size());
     }
 
     logits_.clear();

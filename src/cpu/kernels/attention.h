@@ -6,6 +6,7 @@
 #include "cpu/kernels/cache_pages.h"
 #include "cpu/kernels/elementwise.h"
 #include "cpu/kernels/prefetch.h"
+#include "cpu/kernels/row_tiles.h"
 
 namespace caravan::cpu {
 namespace {
@@ -29,31 +30,6 @@ inline void merge(Softmax& into, float* into_sums, Softmax later, const float* l
   }
   into = rises ? Softmax{later.top, into.total * shrink[0] + later.total}
                : Softmax{into.top, later.total * shrink[0] + into.total};
-}
-
-// totals[row] += sum over steps of rows[row * stride + step] * columns(step)
-template <int kRows, int kVectors, class Columns>
-CARAVAN_INLINE void multiply_rows(Floats (&totals)[kRows][kVectors], const float* rows, ptrdiff_t stride, int begin,
-                                  int end, Columns columns) {
-  for (int step = begin; step < end; ++step) {
-    Floats loaded[kVectors];
-    CARAVAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) loaded[vector] = columns(step, vector);
-    CARAVAN_UNROLL for (int row = 0; row < kRows; ++row) {
-      const auto factor = as_factor(rows[row * stride + step]);
-      CARAVAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
-        totals[row][vector] = fma(loaded[vector], factor, totals[row][vector]);
-      }
-    }
-  }
-}
-
-template <int kRows, int kVectors>
-CARAVAN_INLINE void store_rows(const Floats (&totals)[kRows][kVectors], float* out, ptrdiff_t stride) {
-  CARAVAN_UNROLL for (int row = 0; row < kRows; ++row) {
-    CARAVAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
-      store(out + row * stride + vector * kLanes, totals[row][vector]);
-    }
-  }
 }
 
 inline constexpr int kTileColumns = kAttentionVectors * kLanes;

@@ -27,16 +27,76 @@ CARAVAN_INLINE Floats logistic(Floats numerator, Floats x) {
   return numerator / (1 + power_of_two(minimum(splat(126.0F), x)));
 }
 
-inline void gate(Activation activation, float* gates, const float* ups, int count) {
-  // (1 + tanh(y)) / 2 is the logistic function of 2y, so the two activations differ only in its argument.
+CARAVAN_INLINE Floats silu(Floats x) { return logistic(x, x * -kLog2E); }
+
+// The normal distribution's share below x, within 1e-7 (Abramowitz and Stegun, 7.1.26).
+CARAVAN_INLINE Floats normal_share(Floats x) {
+  const Floats t = 1 / fma(maximum(x, -x), splat(0.3275911F * 0.70710678F), splat(1.0F));
+  Floats series = fma(splat(1.061405429F), t, splat(-1.453152027F));
+  series = fma(series, t, splat(1.421413741F));
+  series = fma(series, t, splat(-0.284496736F));
+  series = fma(series, t, splat(0.254829592F));
+  const Floats tail = series * t * 0.5F * power_of_two(x * x * (-0.5F * kLog2E));
+  return x < 0 ? tail : 1 - tail;
+}
+
+template <Activation kActivation>
+CARAVAN_INLINE Floats gated(Floats gate, Floats value) {
+  // (1 + tanh(y)) / 2 is the logistic function of 2y.
   constexpr float kGeluSlope = -2 * 0.79788456F * kLog2E;
-  for (int index = 0; index < count; index += kLanes) {
-    const auto value = load<Floats>(gates + index);
-    const Floats exponent = activation == Activation::silu
-                                ? value * -kLog2E
-                                : value * (kGeluSlope + value * value * (kGeluSlope * 0.044715F));
-    store(gates + index, logistic(value, exponent) * load<Floats>(ups + index));
+  if constexpr (kActivation == Activation::silu) {
+    return silu(gate) * value;
+  } else if constexpr (kActivation == Activation::gelu) {
+    return logistic(gate, gate * (kGeluSlope + gate * gate * (kGeluSlope * 0.044715F))) * value;
+  } else if constexpr (kActivation == Activation::exact_gelu) {
+    return gate * normal_share(gate) * value;
+  } else if constexpr (kActivation == Activation::sigmoid) {
+    return logistic(value, gate * -kLog2E);
+  } else {
+    gate = minimum(splat(kClampedLimit), gate);
+    value = maximum(splat(-kClampedLimit), minimum(splat(kClampedLimit), value));
+    return logistic(gate, gate * (-kClampedSlope * kLog2E)) * (value + 1);
   }
+}
+
+template <Activation kActivation>
+void gate_with(const float* gates, const float* values, int count, float* out) {
+  int index = 0;
+  for (; index + kLanes <= count; index += kLanes) {
+    const Floats value = values != nullptr ? load<Floats>(values + index) : splat(1.0F);
+    store(out + index, gated<kActivation>(load<Floats>(gates + index), value));
+  }
+  for (; index < count; ++index) {
+    out[index] = gated<kActivation>(splat(gates[index]), splat(values != nullptr ? values[index] : 1.0F))[0];
+  }
+}
+
+inline void gate(Activation activation, const float* gates, const float* values, int count, float* out) {
+  using enum Activation;
+  switch (activation) {
+    case silu: return gate_with<silu>(gates, values, count, out);
+    case gelu: return gate_with<gelu>(gates, values, count, out);
+    case exact_gelu: return gate_with<exact_gelu>(gates, values, count, out);
+    case sigmoid: return gate_with<sigmoid>(gates, values, count, out);
+    case clamped_silu: return gate_with<clamped_silu>(gates, values, count, out);
+  }
+}
+
+inline void scale(const float* values, float factor, int count, float* out) {
+  int index = 0;
+  for (; index + kLanes <= count; index += kLanes) store(out + index, load<Floats>(values + index) * factor);
+  for (; index < count; ++index) out[index] = values[index] * factor;
+}
+
+inline void centre(float* values, int count) {
+  Floats sums = {};
+  int index = 0;
+  for (; index + kLanes <= count; index += kLanes) sums += load<Floats>(values + index);
+  float total = lane_sum(sums);
+  for (; index < count; ++index) total += values[index];
+  const float mean = total / static_cast<float>(count);
+  for (index = 0; index + kLanes <= count; index += kLanes) store(values + index, load<Floats>(values + index) - mean);
+  for (; index < count; ++index) values[index] -= mean;
 }
 
 inline void soft_cap(float* values, float cap, int count) {
@@ -61,6 +121,7 @@ inline void normalize(const float* values, const float* weights, float epsilon, 
   for (; index < count; ++index) total += values[index] * values[index];
 
   const float factor = 1 / __builtin_sqrtf(total / static_cast<float>(count) + epsilon);
+  if (weights == nullptr) return scale(values, factor, count, out);
   for (index = 0; index + kLanes <= count; index += kLanes) {
     store(out + index, load<Floats>(values + index) * factor * load<Floats>(weights + index));
   }
@@ -118,12 +179,6 @@ inline void add_scaled(float* sum, const float* addend, float factor, int count)
     store(sum + index, load<Floats>(sum + index) + load<Floats>(addend + index) * factor);
   }
   for (; index < count; ++index) sum[index] += addend[index] * factor;
-}
-
-inline void scale(const float* values, float factor, int count, float* out) {
-  int index = 0;
-  for (; index + kLanes <= count; index += kLanes) store(out + index, load<Floats>(values + index) * factor);
-  for (; index < count; ++index) out[index] = values[index] * factor;
 }
 
 }  // namespace

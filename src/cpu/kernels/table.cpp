@@ -1,6 +1,7 @@
 // Compiled once for each instruction set, with CARAVAN_KERNELS as the name of its table.
 
 #include "cpu/kernels/attention.h"
+#include "cpu/kernels/delta_rule.h"
 #include "cpu/kernels/elementwise.h"
 #include "cpu/kernels/float_product.h"
 #include "cpu/kernels/quantized_product.h"
@@ -51,7 +52,7 @@ MatrixKernel paired_matrix(WeightType type) {
 #endif
 
 constexpr Kernels table(MatrixKernel (*matrices)(WeightType)) {
-  return {matrices, cache, merge, distribute, normalize, gate, rotate, add, add_scaled, scale, soft_cap};
+  return {matrices, cache, merge, distribute, normalize, centre, gate, recur, rotate, add, add_scaled, scale, soft_cap};
 }
 
 }  // namespace
