@@ -8,7 +8,7 @@ import { redraw, redrawSoon } from "./redraw.js";
 
 export const server = {
   status: null, // the latest answer of /status; null before the first
-  models: [], // names
+  models: [], // the names of those that can chat
   error: null, // why the latest refresh failed
 };
 
@@ -20,7 +20,8 @@ let picked = ""; // in this tab, where it outranks the model that the server was
 export async function refreshModels() {
   try {
     const [status, list] = await Promise.all([get("/status"), get("/v1/models")]);
-    Object.assign(server, { status, models: list.data.map((model) => model.id), error: null });
+    const models = list.data.filter((model) => !model.only_embeds).map((model) => model.id);
+    Object.assign(server, { status, models, error: null });
   } catch (error) {
     if (!(error instanceof ApiError)) throw error;
     server.error = error;

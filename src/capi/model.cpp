@@ -7,7 +7,7 @@
 #include "base/thread.h"
 #include "chat/dialects/job.h"
 #include "chat/dialects/limits.h"
-#include "model/spec.h"
+#include "model/pooling.h"
 
 namespace caravan::capi {
 namespace {
@@ -92,6 +92,9 @@ std::string Model::describe() {
                  {"planned_bytes", model.planned_bytes},
                  {"bos", special.bos},
                  {"eos", special.eos},
+                 {"closing_token", special.closing},
+                 {"pooling", name_of(spec.pooling)},
+                 {"only_embeds", only_embeds(spec)},
                  {"end_tokens", special.end},
                  {"chat_template", chat_template ? JsonText(chat_template->source()) : JsonText()},
                  {"split", model.split},

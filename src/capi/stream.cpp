@@ -9,6 +9,7 @@
 
 #include "base/encoding.h"
 #include "base/stopwatch.h"
+#include "model/pooling.h"
 
 namespace caravan::capi {
 namespace {
@@ -61,6 +62,7 @@ dialects::Job read_chat(std::span<const caravan_message> messages, const char* s
 
 Stream::Stream(std::shared_ptr<Model> model, dialects::Job job)
     : model_(std::move(model)), ticket_(model_->enter()), job_(std::move(job)) {
+  check_can_write(ticket_.spec());
   std::vector<PreparedRequest> requests = prepare(job_, ticket_.preparer(), ticket_.context(), [] {});
   job_.writer->open({ticket_.model_name(), ticket_.preparer().tokenizer(), job_.streams, job_.choices}, requests);
   open_replies_ = requests.size();

@@ -69,7 +69,7 @@ PreparedRequest Preparer::prepare(const Request& request, int context) const {
   validate(request);
   Prompt made = make_prompt(request, context);
   if (made.ids.empty()) fail("the prompt is empty, and this model has no token to start a text with; give some text");
-  check_fits(made, context);
+  if (!request.embeds) check_fits(made, context);  // an embedding needs no room for a reply
 
   const ReplyRules rules(request);
   const bool is_bound = rules.has_shape || rules.must_call;

@@ -7,6 +7,7 @@
 #include "cli/json_result.h"
 #include "cli/output.h"
 #include "hub/settings.h"
+#include "model/pooling.h"
 #include "runtime/cluster_plan.h"
 #include "runtime/cluster_records.h"
 #include "runtime/local_device.h"
@@ -155,13 +156,15 @@ void report_speed(Report& report, const ModelSpec& spec, const Plan& plan, const
   if (!plan.on_disk.empty()) {
     return report.row("speed", "slow, and set by the disk: {}", from_disk_text(spec, plan));
   }
-  if (plan.gpu) return report.row("speed", "not predicted on a GPU; `caravan bench` measures it");
+  if (plan.gpu)
+    return report.row("speed", "not predicted on a GPU{}", only_embeds(spec) ? "" : "; `caravan bench` measures it");
   const Prediction speed = predict(spec, plan, isa);
   report_bandwidth(report, speed.bytes_per_second);
   report.row("prefill", "about {:.1f} tokens/s for a prompt of {}", speed.prefill, kPredictedPromptTokens);
+  report.json.real("predicted_prefill_tps", speed.prefill);
+  if (only_embeds(spec)) return report.row("decode", "none: the model makes embeddings");
   report.row("decode", "about {:.1f} tokens/s with an empty context, {:.1f} at {} tokens", speed.decode,
              speed.decode_full, plan.capacity.context);
-  report.json.real("predicted_prefill_tps", speed.prefill);
   report.json.real("predicted_decode_tps", speed.decode);
   report.json.real("predicted_full_decode_tps", speed.decode_full);
 }

@@ -21,6 +21,7 @@ void print_json(const std::vector<CatalogEntry>& entries) {
     item.text("store", entry.store);
     item.text("state", entry.state);
     if (!entry.type.empty()) item.text("type", entry.type);
+    if (entry.only_embeds) item.flag("only_embeds", true);
     item.count("bytes", entry.bytes);
     item.text("path", entry.path.string());
     result.append("models", item);
@@ -41,9 +42,10 @@ void print_table(const std::vector<CatalogEntry>& entries) {
   for (const CatalogEntry& entry : entries) width = std::max(width, entry.name.size());
   std::string table = fmt::format("{:<{}}  {:>9}  {}\n", "NAME", width, "SIZE", "STORE");
   for (const CatalogEntry& entry : entries) {
-    table += fmt::format("{:<{}}  {:>9}  {}{}{}\n", entry.name, width, format_size(entry.bytes),
+    table += fmt::format("{:<{}}  {:>9}  {}{}{}{}\n", entry.name, width, format_size(entry.bytes),
                          entry.type.empty() ? "" : entry.type + " ", entry.store,
-                         entry.state == "ready" ? "" : fmt::format(", {}", entry.state));
+                         entry.state == "ready" ? "" : fmt::format(", {}", entry.state),
+                         entry.only_embeds ? ", for embeddings" : "");
   }
   write_output(table);
 }

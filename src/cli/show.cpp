@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/json_result.h"
 #include "cli/output.h"
+#include "model/pooling.h"
 #include "runtime/model_files.h"
 
 namespace caravan {
@@ -36,13 +37,22 @@ std::string count_text(uint64_t count) {
   return count >= 1'000'000 ? fmt::format("{:.0f} million", static_cast<double>(count) / 1e6) : std::to_string(count);
 }
 
+std::pair<const char*, std::string> use_row(const ModelSpec& spec, const std::string& chat_template, bool is_shown) {
+  if (only_embeds(spec)) {
+    return {"makes", fmt::format("embeddings of {} values, from {}", spec.width, pooling_text(spec.pooling))};
+  }
+  if (chat_template.empty()) return {"template", "none, so it completes raw text"};
+  return {"template", fmt::format("Jinja, {} bytes{}", chat_template.size(), is_shown ? "" : "; --verbose prints it")};
+}
+
 }  // namespace
 
 void show_command(const CommonArguments& common) {
   const ModelFiles files(common.model, true);
   const auto [spec, tensors] = files.outline();
   const Weights weights = sum_up(tensors);
-  const std::optional<ChatTemplate> chat_template = files.chat_template(std::nullopt);
+  const std::optional<ChatTemplate> chat_template =
+      only_embeds(spec) ? std::nullopt : files.chat_template(std::nullopt);
   const std::string source = chat_template ? chat_template->source() : "";
   const std::optional<std::string> licence = files.licence();
   const bool is_here = files.missing_bytes() == 0;
@@ -62,6 +72,7 @@ void show_command(const CommonArguments& common) {
     result.texts("types", types);
     result.count("context", spec.trained_context);
     result.text("template", source);
+    if (only_embeds(spec)) result.text("pooling", name_of(spec.pooling));
     result.text("licence", licence.value_or(""));
     result.text("path", files.path().string());
     result.flag("downloaded", is_here);
@@ -75,9 +86,7 @@ void show_command(const CommonArguments& common) {
       {"size", fmt::format("{} parameters, {}", count_text(weights.parameters), format_size(weights.bytes))},
       {"types", shares},
       {"context", fmt::format("{} tokens", spec.trained_context)},
-      {"template", source.empty()
-                       ? "none, so it completes raw text"
-                       : fmt::format("Jinja, {} bytes{}", source.size(), shows_source ? "" : "; --verbose prints it")},
+      use_row(spec, source, shows_source),
       {"licence", licence.value_or("not stated")},
       {"path", is_here ? files.path().string() : "not downloaded"},
   };

@@ -221,6 +221,13 @@ Paths select_support(Form form, const HubName& name, const Listing& files) {
                            "chat_template.jinja", "chat_template.json", "additional_chat_templates/tool_use.jinja"}) {
     add(path);
   }
+  // sentence-transformers' files say how an embedding is made.
+  if (add("modules.json")) {
+    add("sentence_bert_config.json");
+    for (const auto& [path, file] : files) {
+      if (path.ends_with("Pooling/config.json")) paths.push_back(path);
+    }
+  }
   if (!add("tokenizer.json")) {
     add("added_tokens.json");
     if (!add("tokenizer.model") && add("vocab.json")) add("merges.txt");

@@ -47,6 +47,7 @@ struct Place {
 };
 
 bool stays_f32(std::string_view name, const TensorInfo& info) {
+  if (name == "token_types.weight" || name == "position_embd.weight") return true;
   return info.shape.size() < 2 || !name.ends_with(".weight") || name.starts_with("rope_") ||
          Place(name).kind.starts_with("ffn_gate_inp");
 }

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <map>
 #include <mutex>
 #include <set>
 
@@ -10,7 +11,8 @@
 #include "base/error.h"
 #include "base/home.h"
 #include "hub/aliases.h"
-#include "model/families.h"
+#include "model/pooling.h"
+#include "model/read_spec.h"
 #include "runtime/layout.h"
 #include "runtime/locate.h"
 #include "runtime/model_files.h"
@@ -18,31 +20,41 @@
 namespace caravan {
 namespace {
 
-// A folder is judged by its config alone, since opening its weights may read two whole matrices.
-std::string find_obstacle(const Path& path) {
+struct Findings {
+  std::string obstacle;
+  bool only_embeds = false;
+};
+
+// A folder is judged by its configs alone, since opening its weights may read two whole matrices.
+Findings examine(const Path& path) {
   try {
-    if (is_present(path / "config.json")) {
-      spec_from_config(read_json_file(path / "config.json"));
-    } else {
-      find_layout({path})->outline();
-    }
-    return {};
+    const Path config = path / "config.json";
+    return {"", only_embeds(is_present(config) ? read_spec(read_json_file(config), path)
+                                               : find_layout({path})->outline().first)};
   } catch (const std::exception& error) {
-    return error.what();
+    return {error.what()};
   }
 }
 
 // A server asks again and again, and a header has many megabytes.
-std::string obstacle_at(const Path& path) {
+Findings findings_at(const Path& path) {
   if (!is_present(path)) return {};
   static std::mutex mutex;
-  static std::set<std::string> sound_stamps;
+  static std::map<std::string, Findings> sound_by_stamp;
   const std::lock_guard lock(mutex);
-  const std::string stamp = stamp_of(is_present(path / "config.json") ? path / "config.json" : path);
-  if (sound_stamps.contains(stamp)) return {};
-  std::string obstacle = find_obstacle(path);
-  if (obstacle.empty()) sound_stamps.insert(stamp);
-  return obstacle;
+  std::string stamp = stamp_of(is_present(path / "config.json") ? path / "config.json" : path);
+  if (is_present(path / "modules.json")) stamp += stamp_of(path / "modules.json");
+  if (const auto known = sound_by_stamp.find(stamp); known != sound_by_stamp.end()) return known->second;
+  Findings findings = examine(path);
+  if (findings.obstacle.empty()) sound_by_stamp.emplace(stamp, findings);
+  return findings;
+}
+
+CatalogEntry examined(CatalogEntry entry) {
+  Findings findings = findings_at(entry.path);
+  entry.obstacle = std::move(findings.obstacle);
+  entry.only_embeds = findings.only_embeds;
+  return entry;
 }
 
 // An alias, unless that would find Ollama's model instead.
@@ -54,13 +66,13 @@ std::string name_to_type(const HubName& name) {
 CatalogEntry entry_of(const CachedModel& model) {
   CatalogEntry entry{name_to_type(model.name), "hub", model.is_whole ? "ready" : "partial", model.bytes, model.path};
   // The first part of a split set says nothing until the others are there.
-  if (model.is_whole || model.name.type.empty()) entry.obstacle = obstacle_at(model.path);
-  return entry;
+  return model.is_whole || model.name.type.empty() ? examined(entry) : entry;
 }
 
 CatalogEntry entry_of(const OllamaModel& model) {
   const std::optional<std::string> refusal = model.refusal();
-  return {model.name, "ollama", "ready", model.bytes, model.path, "", refusal ? *refusal : obstacle_at(model.path)};
+  const CatalogEntry entry{model.name, "ollama", "ready", model.bytes, model.path, "", refusal.value_or("")};
+  return refusal ? entry : examined(entry);
 }
 
 CatalogEntry entry_of(const Copy& copy) {
@@ -108,6 +120,8 @@ std::vector<CatalogEntry> catalog() {
   std::ranges::stable_sort(entries, {}, [](const CatalogEntry& entry) { return to_lower(entry.name); });
   return entries;
 }
+
+bool only_embeds_at(const Path& path) { return findings_at(path).only_embeds; }
 
 uint64_t Removal::freed_bytes() const {
   uint64_t bytes = download ? download->freed_bytes() : 0;

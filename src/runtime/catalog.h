@@ -21,10 +21,13 @@ struct CatalogEntry {
   Path path;
   std::string type;      // of a copy
   std::string obstacle;  // why Caravan cannot run it; empty if it can
+  bool only_embeds = false;
 };
 
 // In order of name.
 std::vector<CatalogEntry> catalog();
+// Of a model's file or folder anywhere. False if it cannot be read.
+bool only_embeds_at(const Path& path);
 
 // What `rm` would delete.
 struct Removal {

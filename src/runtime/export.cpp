@@ -9,6 +9,8 @@
 #include "hub/progress.h"
 #include "hub/revision.h"
 #include "model/converted.h"
+#include "model/encoders.h"
+#include "model/pooling.h"
 #include "model/to_gguf.h"
 #include "runtime/planned_weights.h"
 
@@ -26,7 +28,8 @@ Metadata keys_of(const ModelFiles& files, const ModelSpec& spec) {
     });
     return keys;
   }
-  Metadata keys = gguf_keys(spec);
+  Metadata keys = spec.is_encoder ? encoder_gguf_keys(spec) : gguf_keys(spec);
+  write_pooling(spec, keys);
   keys.values.merge(files.text_keys().values);
   if (keys.values.emplace("tokenizer.ggml.model", std::string("none")).second) {
     log_info("{} has no tokenizer, so the GGUF file will take token ids but not text.", files.name());
@@ -66,7 +69,7 @@ uint64_t export_gguf(ModelFiles& files, Mix mix, const Path& path, int threads) 
   keys.values["general.file_type"] = int64_t{file_type_of(mix)};
   keys.values["general.quantization_version"] = kQuantizationVersion;
 
-  if (!files.is_gguf()) source = with_rope_tensors(std::move(source), spec);
+  if (!files.is_gguf() && !spec.is_encoder) source = with_rope_tensors(std::move(source), spec);
   TensorTable wanted = in_mix(spec, source->tensors(), mix);
   warn_of_requantizing(source->tensors(), wanted);
   const uint64_t total_bytes = stored_bytes(wanted);

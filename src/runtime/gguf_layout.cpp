@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "formats/header_reader.h"
 #include "model/arranged.h"
-#include "model/families.h"
+#include "model/read_spec.h"
 #include "model/tensors.h"
 #include "runtime/layout.h"
 #include "text/builtin_templates.h"
@@ -38,7 +38,7 @@ class OnesWhereMissing final : public TensorSource {
 };
 
 OpenModel checked(ModelSpec spec, std::unique_ptr<TensorSource> stored) {
-  std::unique_ptr<TensorSource> source = arranged(std::move(stored), spec);
+  std::unique_ptr<TensorSource> source = spec.is_encoder ? std::move(stored) : arranged(std::move(stored), spec);
   check_tensors(spec, source->tensors(), &TensorSpec::name);
   return {std::move(spec), std::move(source)};
 }
@@ -53,7 +53,7 @@ class GgufLayout final : public Layout {
   Outline outline() override {
     GgufFile file = header();
     metadata_ = std::move(file.metadata);
-    const ModelSpec spec = spec_from_gguf(*metadata_, OnesWhereMissing(*file.source));
+    const ModelSpec spec = read_spec(*metadata_, OnesWhereMissing(*file.source));
     return {spec, checked(spec, std::move(file.source)).second->tensors()};
   }
 
@@ -61,7 +61,7 @@ class GgufLayout final : public Layout {
     metadata_.reset();  // a vocabulary is tens of megabytes
     GgufFile file = open_gguf(path());
     metadata_ = std::move(file.metadata);
-    ModelSpec spec = spec_from_gguf(*metadata_, *file.source);
+    ModelSpec spec = read_spec(*metadata_, *file.source);
     return checked(std::move(spec), std::move(file.source));
   }
 

@@ -6,7 +6,9 @@
 #include "base/log.h"
 #include "formats/folder_weights.h"
 #include "formats/foreign.h"
-#include "model/families.h"
+#include "model/encoders.h"
+#include "model/read_spec.h"
+#include "model/renamed.h"
 #include "model/sources.h"
 #include "model/tensors.h"
 #include "runtime/folder_contents.h"
@@ -44,23 +46,27 @@ class HuggingFaceLayout final : public FolderLayout {
   std::optional<Outline> outline_without_weights() override {
     if (weights_ && std::ranges::all_of(shards_of(*weights_), is_present)) return std::nullopt;
     const Json config = read_config();
-    const ModelSpec spec = spec_from_config(config);
+    const ModelSpec spec = read_spec(config, folder_);
     return implied_outline(spec, expected_type(spec, declared_type(config)));
   }
 
   OpenModel load() override {
-    ModelSpec spec = spec_from_config(read_config());
+    ModelSpec spec = read_spec(read_config(), folder_);
     std::unique_ptr<FileTensors> source = open_weights(weights());
     // MLX keeps a quantized matrix as three tensors.
     const auto is_mlx = [](const auto& tensor) { return tensor.first.ends_with(".biases"); };
     if (std::ranges::any_of(source->tensors(), is_mlx)) refuse_foreign(Foreign::mlx, folder_);
+    if (spec.is_encoder) {
+      std::unique_ptr<TensorSource> named = encoder_weights(std::move(source), spec);
+      return {std::move(spec), std::move(named)};
+    }
     for (const TensorSpec& tensor : tensor_specs(spec)) source->check_readable(tensor.hugging_face_name);
     if (spec.tied_output && has_distinct_output(*source)) {
       log_info("config.json ties the output matrix to the embedding, but the weights hold their own, which is used.");
       spec.tied_output = false;
     }
-    std::unique_ptr<TensorSource> renamed = in_gguf_conventions(std::move(source), spec);
-    return {std::move(spec), std::move(renamed)};
+    std::unique_ptr<TensorSource> named = in_gguf_conventions(with_decoder_prefix(std::move(source)), spec);
+    return {std::move(spec), std::move(named)};
   }
 
   // What the folder holds instead of a model explains more than a fault in its config would.

@@ -7,6 +7,7 @@
 #include "base/stand_in.h"
 #include "base/stopwatch.h"
 #include "engine/speculator.h"
+#include "model/pooling.h"
 #include "runtime/cache_guard.h"
 #include "runtime/cluster_executor.h"
 #include "runtime/draft_model.h"
@@ -55,6 +56,7 @@ void log_plan(const ModelFacts& model, const Plan& plan, const Wishes& wishes) {
   log_info("model: {}, {}, {}; context {}", model.spec.family, type_text(model, plan),
            format_size(plan.resident_weight_bytes() + bytes_on_disk(plan)),
            context_text(model.spec, plan, wishes.options));
+  if (only_embeds(model.spec)) log_info("It makes embeddings, from {}.", pooling_text(model.spec.pooling));
   if (!plan.on_disk.empty()) log_info("This will be slow: {}.", from_disk_text(model.spec, plan));
   if (wishes.mix && !plan.mix) {
     log_info("--quantize {} changes nothing: it applies to 16- and 32-bit matrices whose width is a multiple of 32.",
@@ -136,6 +138,7 @@ LoadedModel::LoadedModel(const std::string& name, const LoadOptions& options, co
   setting.survey(chosen);
   if (files.missing_bytes() > 0) {
     auto [spec, stored] = files.outline();
+    if (!options.embeds) check_can_write(spec);
     const ModelFacts outline{std::move(spec), std::move(stored), files.is_gguf()};
     // An MPI job has only one session, and workers should not be held through a download.
     if (!options.uses_cluster()) plan_or_refuse(outline, setting.machine, wishes, name);
@@ -179,6 +182,7 @@ void LoadedModel::load(const Setting& setting) {
   const LoadOptions& options = wishes.options;
   const std::string stamp = options.uses_cluster() ? stamp_of_weights(files) : "";
   auto [spec, source] = files.open();
+  if (!options.embeds) check_can_write(spec);
   ModelFacts model{spec, source->tensors(), files.is_gguf()};
   const std::optional<CopyShelf> shelf = shelf_for(files, model);
   if (shelf) shelf->drop_stale();
@@ -226,6 +230,8 @@ const Tokenizer& LoadedModel::tokenizer() {
 }
 
 const std::optional<ChatTemplate>& LoadedModel::chat_template() {
+  // Ollama gives such models a template too, which only passes the text on.
+  if (!parts_->chat_template && only_embeds(spec())) parts_->chat_template.emplace(std::nullopt);
   if (!parts_->chat_template) parts_->chat_template.emplace(parts_->files->chat_template(parts_->replacement_template));
   return *parts_->chat_template;
 }

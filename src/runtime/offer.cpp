@@ -9,6 +9,7 @@
 
 #include "base/encoding.h"
 #include "hub/aliases.h"
+#include "model/pooling.h"
 #include "runtime/catalog.h"
 #include "runtime/model_files.h"
 #include "runtime/plan_text.h"
@@ -64,7 +65,7 @@ bool is_hosted_name(std::string_view name) {
 }
 
 OfferedModel offered(const CatalogEntry& entry) {
-  return {entry.name, entry.name, entry.bytes, modified_at(entry.path)};
+  return {entry.name, entry.name, entry.bytes, modified_at(entry.path), entry.only_embeds};
 }
 
 }  // namespace
@@ -90,7 +91,7 @@ bool Offer::is_first(const CatalogEntry& entry) const {
 
 std::vector<OfferedModel> Offer::models() const {
   std::vector<OfferedModel> models;
-  if (first_) models.push_back(*first_);
+  if (first_) models.emplace_back(*first_).only_embeds = only_embeds_at(first_path_);
   for (const CatalogEntry& entry : ready_models()) {
     if (!is_first(entry)) models.push_back(offered(entry));
   }
@@ -132,8 +133,10 @@ ModelDetails Offer::describe(const OfferedModel& model) const {
                        .width = spec.width,
                        .layers = static_cast<int>(spec.layers.size()),
                        .trained_context = spec.trained_context,
-                       .licence = files.licence().value_or("")};
+                       .licence = files.licence().value_or(""),
+                       .only_embeds = only_embeds(spec)};
   for (const auto& [name, info] : tensors) details.parameters += info.rows() * info.columns();
+  if (details.only_embeds) return details;
   if (const std::optional<ChatTemplate> found = files.chat_template(std::nullopt)) {
     details.chat_template = found->source();
   }

@@ -22,7 +22,8 @@ struct OfferedModel {
   std::string name;    // what clients say; never a path
   std::string source;  // what the loader is given; never shown to clients
   uint64_t bytes = 0;
-  int64_t modified = 0;  // seconds since 1970
+  int64_t modified = 0;      // seconds since 1970
+  bool only_embeds = false;  // set in Offer::models
 };
 
 struct ModelDetails {
@@ -35,6 +36,7 @@ struct ModelDetails {
   int trained_context = 0;
   std::string chat_template;  // Jinja; empty if it has none
   std::string licence;
+  bool only_embeds = false;
 };
 
 // The models that a request may name: the one given at the start, and those that `caravan list` shows as ready. Safe

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/stopwatch.h"
 #include "chat/dialects/job.h"
+#include "model/pooling.h"
 #include "server/api_models.h"
 
 namespace caravan {
@@ -201,6 +202,7 @@ class Exchange {
   }
 
   bool start(Ticket& ticket) {
+    if (!job_.settings.embeds && !job_.inputs.empty()) check_can_write(ticket.spec());
     if (job_.keep_alive) ticket.keep_alive(*job_.keep_alive);
     std::vector<PreparedRequest> requests =
         prepare(job_, ticket.preparer(), ticket.context(), [&] { response_.check_client(); });

@@ -27,14 +27,16 @@ constexpr double kProgressSeconds = 0.1;
 constexpr double kCenturySeconds = 100.0 * 365 * 86'400;
 
 JsonText model_entry(const OfferedModel& model) {
-  return object({{"id", model.name},
-                 {"object", "model"},
-                 {"created", model.modified},
-                 {"owned_by", "caravan"},
-                 {"type", "model"},
-                 {"display_name", model.name},
-                 {"created_at", timestamp(model.modified)},
-                 {"lifecycle", "active"}});
+  JsonText entry = object({{"id", model.name},
+                           {"object", "model"},
+                           {"created", model.modified},
+                           {"owned_by", "caravan"},
+                           {"type", "model"},
+                           {"display_name", model.name},
+                           {"created_at", timestamp(model.modified)},
+                           {"lifecycle", "active"}});
+  if (model.only_embeds) entry.set("only_embeds", true);
+  return entry;
 }
 
 // Open WebUI adds a tag to a name that has none, and then looks it up.
@@ -83,6 +85,7 @@ bool fills_middle(const OfferedModel& model) {
 }
 
 JsonText capabilities(const ModelDetails& details, bool inserts) {
+  if (details.only_embeds) return array({"embedding"});
   JsonText result = array({"completion"});
   if (!details.chat_template.empty()) result.push("tools");
   if (template_thinks(details.chat_template)) result.push("thinking");
@@ -146,7 +149,7 @@ JsonText ollama_ps(const Host& host) {
 JsonText ollama_show(const Host& host, std::string_view name) {
   const OfferedModel model = host.offer().find(name);
   const ModelDetails details = host.offer().describe(model);
-  const bool inserts = fills_middle(model);
+  const bool inserts = !details.only_embeds && fills_middle(model);
   JsonText info = object({{"general.architecture", details.family}, {"general.parameter_count", details.parameters}});
   info.set(details.family + ".context_length", details.trained_context);
   info.set(details.family + ".embedding_length", details.width);

@@ -117,6 +117,16 @@ Normalizer replace_normalizer(Pattern pattern, std::string replacement) {
   };
 }
 
+Normalizer spacing_normalizer(Pattern pattern) {
+  return [pattern = std::move(pattern)](Passage& passage) {
+    Rewriter rewriter(passage);
+    pattern.for_each_match(passage.text, [&](ByteRange match) {
+      rewriter.replace(match, ' ' + passage.text.substr(match.begin, match.end - match.begin) + ' ');
+    });
+    passage = rewriter.finish();
+  };
+}
+
 Normalizer strip_normalizer(bool left, bool right) {
   return [left, right](Passage& passage) {
     const size_t begin = left ? unicode::leading_space(passage.text) : 0;

@@ -28,6 +28,8 @@ Normalizer unicode_normalizer(unicode::Form form);
 Normalizer lowercase_normalizer();
 Normalizer prepend_normalizer(std::string prefix);
 Normalizer replace_normalizer(Pattern pattern, std::string replacement);
+// Puts a space on each side of every match.
+Normalizer spacing_normalizer(Pattern pattern);
 Normalizer strip_normalizer(bool left, bool right);
 
 void normalize(const std::vector<Normalizer>& stages, Passage& passage);

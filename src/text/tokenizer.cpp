@@ -58,6 +58,7 @@ SpecialTokens gather_special_tokens(const TokenizerSpec& spec) {
   };
   SpecialTokens special{checked(spec.bos), checked(spec.eos)};
   special.add_bos = spec.add_bos && special.bos.has_value();
+  special.closing = checked(spec.closing);
 
   if (special.eos) special.end.push_back(*special.eos);
   for (const int64_t id : spec.end) {
@@ -92,6 +93,7 @@ Tokenizer::Parts::Parts(TokenizerSpec spec)
       control(pieces.size()),
       special(gather_special_tokens(spec)),
       bpe(std::move(spec.bpe)),
+      word_piece(std::move(spec.word_piece)),
       pipeline(std::move(spec.pipeline)),
       added(std::move(spec.added)),
       unused(spec.unused) {
@@ -111,7 +113,10 @@ std::vector<Token> Tokenizer::encode(const MarkedText& text) const {
   std::vector<Token> ids;
   Bpe::Scratch scratch;
   const std::function<void(Token)> add_token = [&](Token id) { ids.push_back(id); };
-  const WordSink add_word = [&](Word word) { parts_->bpe.encode(word.text, scratch, ids); };
+  const WordSink add_word = [&](Word word) {
+    if (parts_->word_piece) return parts_->word_piece->encode(parts_->bpe, word.text, ids);
+    parts_->bpe.encode(word.text, scratch, ids);
+  };
 
   const Passage whole = to_passage(text);
   parts_->original_tokens.split(whole, add_token, [&](ByteRange original) {

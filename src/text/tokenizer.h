@@ -17,8 +17,9 @@ namespace caravan {
 struct SpecialTokens {
   std::optional<Token> bos;
   std::optional<Token> eos;
-  bool add_bos = false;    // whether the model expects raw text to start with `bos`
-  std::vector<Token> end;  // every token that ends a reply, from all of the model's files
+  bool add_bos = false;          // whether the model expects raw text to start with `bos`
+  std::vector<Token> end;        // every token that ends a reply, from all of the model's files
+  std::optional<Token> closing;  // follows a text that is to be embedded, as [SEP] does
 };
 
 // Immutable, and safe from several threads.

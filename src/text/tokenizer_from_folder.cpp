@@ -23,6 +23,7 @@ namespace caravan {
 namespace {
 
 constexpr uint64_t kMaxFileBytes = uint64_t{256} << 20;
+constexpr size_t kMostWordCharacters = 1000;
 
 // The files beside the vocabulary; each is null if absent.
 struct Settings {
@@ -31,9 +32,16 @@ struct Settings {
   Json config;
   Json generation_config;
   Json params;
+  Json sentence_bert_config;
 };
 
 Json read_if_present(const Path& path) { return is_present(path) ? read_json_file(path) : Json(); }
+
+// A setting such as `eos_token` is a string, or an object with its "content". Empty if it is neither.
+std::string token_name(const Json& setting) {
+  const Json& name = setting.is_object() ? member(setting, "content") : setting;
+  return name.is_string() ? name.get<std::string>() : "";
+}
 
 Token checked_id(uint64_t id) {
   if (id >= Vocabulary::kMaxSize)
@@ -55,10 +63,28 @@ Vocabulary order_by_id(const BpeTables& tables) {
   return Vocabulary(std::move(spellings));
 }
 
+// The oldest files do not name it.
+std::string type_of(const Json& model) {
+  const char* implied = model.contains("max_input_chars_per_word") ? "WordPiece" : "unnamed";
+  return model.value("type", model.contains("merges") ? "BPE" : implied);
+}
+
+WordPiece read_word_piece(const Json& model, const Vocabulary& vocabulary) {
+  const std::string unknown = token_name(member(model, "unk_token"));
+  const std::optional<Token> id = vocabulary.find(unknown);
+  if (!id) fail("WordPiece needs an unk_token, and '{}' is not in the vocabulary", printable(unknown));
+  const WordPiece usual;
+  const WordPiece read{*id, model.value("continuing_subword_prefix", usual.prefix),
+                       model.value("max_input_chars_per_word", usual.most_characters)};
+  // Spelling a word takes time that grows with the square of its length.
+  if (read.most_characters > kMostWordCharacters) fail("max_input_chars_per_word is over {}", kMostWordCharacters);
+  return read;
+}
+
 Bpe read_model(const Json& model, const BpeTables& tables) {
-  // The oldest files do not name the type.
-  const std::string type = model.value("type", model.contains("merges") ? "BPE" : "unnamed");
-  if (type != "BPE") fail("the tokenizer model '{}' is not supported; only BPE is", printable(type));
+  const std::string type = type_of(model);
+  if (type == "WordPiece") return {order_by_id(tables), {}};
+  if (type != "BPE") fail("the tokenizer model '{}' is not supported; BPE and WordPiece are", printable(type));
   for (const char* option : {"continuing_subword_prefix", "end_of_word_suffix", "dropout"}) {
     const Json& value = member(model, option);
     const bool set = value.is_string() ? !value.get<std::string>().empty() : !value.is_null() && value != 0;
@@ -116,29 +142,35 @@ std::vector<AddedToken> read_added_tokens(const Json& document, const Json& toke
   return added;
 }
 
-// The token that the post-processor puts before a text.
-std::optional<int64_t> leading_token(const Json& processor) {
-  if (processor.is_null()) return std::nullopt;
+// The tokens that the post-processor puts before and after a text.
+struct Frame {
+  std::optional<int64_t> leading;
+  std::optional<int64_t> closing;
+};
+
+Frame read_frame(const Json& processor) {
+  if (processor.is_null()) return {};
   const std::string type = processor.at("type").get<std::string>();
-  if (type == "ByteLevel") return std::nullopt;
-  if (type == "BertProcessing" || type == "RobertaProcessing") return processor.at("cls").at(1).get<int64_t>();
+  if (type == "ByteLevel") return {};
+  if (type == "BertProcessing" || type == "RobertaProcessing")
+    return {processor.at("cls").at(1).get<int64_t>(), processor.at("sep").at(1).get<int64_t>()};
   if (type == "TemplateProcessing") {
-    const Json& first = member(processor.at("single").at(0), "SpecialToken");
-    if (first.is_null()) return std::nullopt;
-    return processor.at("special_tokens").at(first.at("id").get<std::string>()).at("ids").at(0).get<int64_t>();
+    const Json& parts = processor.at("single");
+    const auto token_at = [&](size_t index) -> std::optional<int64_t> {
+      const Json& token = member(parts.at(index), "SpecialToken");
+      if (token.is_null()) return std::nullopt;
+      return processor.at("special_tokens").at(token.at("id").get<std::string>()).at("ids").at(0).get<int64_t>();
+    };
+    return {token_at(0), token_at(parts.size() - 1)};
   }
   if (type != "Sequence") fail("the post-processor '{}' is not supported", printable(type));
-  std::optional<int64_t> leading;
+  Frame frame;
   for (const Json& inner : processor.at("processors")) {
-    if (const auto id = leading_token(inner)) leading = id;
+    const auto [leading, closing] = read_frame(inner);
+    if (leading) frame.leading = leading;
+    if (closing) frame.closing = closing;
   }
-  return leading;
-}
-
-// A setting such as `eos_token` is a string, or an object with its "content". Empty if it is neither.
-std::string token_name(const Json& setting) {
-  const Json& name = setting.is_object() ? member(setting, "content") : setting;
-  return name.is_string() ? name.get<std::string>() : "";
+  return frame;
 }
 
 std::optional<Token> find_token(const std::string& content, const TokenizerSpec& spec) {
@@ -170,9 +202,9 @@ void append_ids(const Json& file, const char* key, const char* file_name, std::v
 }
 
 // What the settings name goes before what `spec` has from the vocabulary's own file.
-void read_special_tokens(std::optional<int64_t> leading, const Settings& settings, TokenizerSpec& spec) {
+void read_special_tokens(const Frame& frame, const Settings& settings, TokenizerSpec& spec) {
   std::vector<int64_t> starts;
-  if (leading) starts.push_back(*leading);
+  if (frame.leading) starts.push_back(*frame.leading);
   for (const Json* file : {&settings.tokenizer_config, &settings.special_tokens_map}) {
     if (const auto id = adopt_named_token(member(*file, "bos_token"), spec)) starts.push_back(*id);
     if (const auto id = adopt_named_token(member(*file, "eos_token"), spec)) spec.end.push_back(*id);
@@ -189,7 +221,9 @@ void read_special_tokens(std::optional<int64_t> leading, const Settings& setting
   if (spec.eos) spec.end.push_back(*spec.eos);
   if (!spec.end.empty()) spec.eos = spec.end.front();
   const Json& add_bos = member(settings.tokenizer_config, "add_bos_token");
-  spec.add_bos = leading.has_value() || (add_bos.is_boolean() ? add_bos == true : spec.add_bos);
+  spec.add_bos = frame.leading.has_value() || (add_bos.is_boolean() ? add_bos == true : spec.add_bos);
+  const bool adds_eos = member(settings.tokenizer_config, "add_eos_token") == true;
+  spec.closing = frame.closing || !adds_eos ? frame.closing : spec.eos;
 }
 
 // For Llama's SentencePiece tokenizer, `legacy` and `add_prefix_space` say where the space marker goes, and
@@ -221,7 +255,11 @@ TokenizerSpec read_tokenizer_json(std::string text, const Settings& settings) {
   TokenizerSpec spec{read_model(document.at("model"), tables), read_pipeline(document),
                      read_added_tokens(document, settings.tokenizer_config)};
   apply_prefix_settings(member(document, "pre_tokenizer"), settings.tokenizer_config, spec);
-  read_special_tokens(leading_token(member(document, "post_processor")), settings, spec);
+  if (const Json& model = document.at("model"); type_of(model) == "WordPiece")
+    spec.word_piece = read_word_piece(model, spec.bpe.vocabulary());
+  if (member(settings.sentence_bert_config, "do_lower_case") == true)
+    spec.pipeline.normalizers.insert(spec.pipeline.normalizers.begin(), lowercase_normalizer());
+  read_special_tokens(read_frame(member(document, "post_processor")), settings, spec);
   return spec;
 }
 
@@ -306,7 +344,7 @@ TokenizerSpec read_spec(TokenizerFile::Kind kind, std::string bytes, const Path&
                                              : read_vocab_and_merges(bytes, folder, settings);
   add_listed_tokens(folder, settings, spec);
   apply_prefix_settings(Json(), settings.tokenizer_config, spec);
-  read_special_tokens(std::nullopt, settings, spec);
+  read_special_tokens({}, settings, spec);
   // llama2.c's checkpoints, which have no config, end a story by starting the next.
   const bool bare = settings.config.is_null() && settings.params.is_null() && settings.tokenizer_config.is_null();
   if ((kind == llama2c || (kind == sentencepiece && bare)) && spec.bos) spec.end.push_back(*spec.bos);
@@ -324,9 +362,11 @@ Tokenizer Tokenizer::from_folder(const Path& folder) {
         folder.string());
   }
   const Settings settings{read_if_present(folder / "tokenizer_config.json"),
-                          read_if_present(folder / "special_tokens_map.json"), read_if_present(folder / "config.json"),
+                          read_if_present(folder / "special_tokens_map.json"),
+                          read_if_present(folder / "config.json"),
                           read_if_present(folder / "generation_config.json"),
-                          file->kind == TokenizerFile::Kind::json ? Json() : read_if_present(folder / "params.json")};
+                          file->kind == TokenizerFile::Kind::json ? Json() : read_if_present(folder / "params.json"),
+                          read_if_present(folder / "sentence_bert_config.json")};
   std::string bytes = read_vocabulary_file(*file);
   try {
     return Tokenizer(std::make_shared<const Parts>(read_spec(file->kind, std::move(bytes), folder, settings)));

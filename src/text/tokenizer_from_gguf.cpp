@@ -5,9 +5,11 @@
 #include "base/encoding.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "text/bert_pipeline.h"
 #include "text/gguf_pre_tokenizers.h"
 #include "text/gguf_tokens.h"
 #include "text/space_marking.h"
+#include "text/spelling.h"
 #include "text/tokenizer_parts.h"
 
 namespace caravan {
@@ -77,12 +79,42 @@ TokenizerSpec sentencepiece_spec(const Metadata& metadata, bool by_score) {
   return spec;
 }
 
+// Converters name BERT's tokens in two ways, or not at all, and fill the second way from configs that may be wrong.
+Token bert_token(const Metadata& metadata, const TokenizerSpec& spec, std::string_view role, std::string_view spelling,
+                 std::string_view other_role) {
+  const auto key = [](std::string_view name) { return fmt::format("tokenizer.ggml.{}_token_id", name); };
+  const Vocabulary& vocabulary = spec.bpe.vocabulary();
+  std::optional<int64_t> id = metadata.integer(key(role));
+  if (!id) id = vocabulary.find(spelling);
+  if (!id) id = metadata.integer(key(other_role));
+  if (!id || *id < 0 || *id >= vocabulary.size()) fail("the GGUF file has no {} token ({})", spelling, key(role));
+  return static_cast<Token>(*id);
+}
+
+TokenizerSpec word_piece_spec(const Metadata& metadata) {
+  const std::vector<std::string>& tokens = required(metadata.texts("tokenizer.ggml.tokens"), "tokenizer.ggml.tokens");
+  const std::vector<int64_t>* types = metadata.integers("tokenizer.ggml.token_type");
+  StringList spellings;
+  for (size_t id = 0; id < tokens.size(); ++id) {
+    const bool is_added =
+        types != nullptr && id < types->size() && static_cast<TokenType>((*types)[id]) != TokenType::normal;
+    const bool is_plain = is_added && !tokens[id].starts_with(kSpaceMarker);
+    spellings.push_back(is_plain ? tokens[id] : from_gguf_word_piece(tokens[id]));
+  }
+  const bool lowercase = metadata.boolean("tokenizer.ggml.normalizer.lowercase").value_or(true);
+  const bool strip_accents = metadata.boolean("tokenizer.ggml.normalizer.strip_accents").value_or(lowercase);
+  TokenizerSpec spec{Bpe(Vocabulary(std::move(spellings)), {}), bert_pipeline({lowercase, strip_accents})};
+  spec.word_piece = WordPiece{bert_token(metadata, spec, "unknown", "[UNK]", "unknown")};
+  return spec;
+}
+
 TokenizerSpec model_spec(const Metadata& metadata) {
   const std::optional<std::string> model = metadata.text("tokenizer.ggml.model");
   if (!model) fail("the GGUF file has no tokenizer.ggml.model; convert the model again with its tokenizer");
+  if (*model == "bert") return word_piece_spec(metadata);
   if (*model == "gpt2") return byte_level_spec(metadata);
   if (*model == "llama" || *model == "gemma4") return sentencepiece_spec(metadata, *model == "llama");
-  fail("the tokenizer model '{}' (tokenizer.ggml.model) is not supported; gpt2, llama and gemma4 are",
+  fail("the tokenizer model '{}' (tokenizer.ggml.model) is not supported; gpt2, llama, gemma4 and bert are",
        printable(*model));
 }
 
@@ -94,6 +126,11 @@ void read_special_ids(const Metadata& metadata, TokenizerSpec& spec) {
   }
   if (const auto* ids = metadata.integers(kEndTokensKey)) spec.end.insert(spec.end.end(), ids->begin(), ids->end());
   spec.add_bos = metadata.boolean("tokenizer.ggml.add_bos_token").value_or(spec.add_bos);
+  if (metadata.boolean("tokenizer.ggml.add_eos_token").value_or(false)) spec.closing = spec.eos;
+  if (!spec.word_piece) return;
+  spec.add_bos = true;
+  spec.bos = bert_token(metadata, spec, "cls", "[CLS]", "bos");
+  spec.closing = bert_token(metadata, spec, "seperator", "[SEP]", "eos");  // GGUF's spelling
 }
 
 void read_added_tokens(const Metadata& metadata, TokenizerSpec& spec) {

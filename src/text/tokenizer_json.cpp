@@ -7,6 +7,7 @@
 
 #include "base/encoding.h"
 #include "base/error.h"
+#include "text/bert_pipeline.h"
 #include "text/unicode.h"
 
 namespace caravan {
@@ -167,6 +168,13 @@ PrependScheme read_prepend_scheme(const Json& stage) {
   fail("the prepend scheme '{}' is not supported", printable(name));
 }
 
+BertOptions read_bert_options(const Json& stage) {
+  const bool lowercase = stage.value("lowercase", true);
+  const Json& strip_accents = member(stage, "strip_accents");
+  return {lowercase, strip_accents.is_null() ? lowercase : strip_accents.get<bool>(), stage.value("clean_text", true),
+          stage.value("handle_chinese_chars", true)};
+}
+
 Normalizer read_normalizer(const Json& stage) {
   const std::string type = text_of(stage, "type");
   if (type == "NFC") return unicode_normalizer(unicode::Form::nfc);
@@ -174,6 +182,7 @@ Normalizer read_normalizer(const Json& stage) {
   if (type == "NFKC") return unicode_normalizer(unicode::Form::nfkc);
   if (type == "NFKD") return unicode_normalizer(unicode::Form::nfkd);
   if (type == "Lowercase") return lowercase_normalizer();
+  if (type == "BertNormalizer") return bert_normalizer(read_bert_options(stage));
   if (type == "Prepend") return prepend_normalizer(text_of(stage, "prepend"));
   if (type == "Replace") return replace_normalizer(read_pattern(stage), text_of(stage, "content"));
   if (type == "Strip") return strip_normalizer(stage.value("strip_left", true), stage.value("strip_right", true));
@@ -216,6 +225,9 @@ Decoder read_decoder(const Json& declared) {
   // Without a decoder, tokens are joined with spaces.
   if (declared.is_null())
     return {{[](std::string& token) { token.insert(token.begin(), ' '); }}, LeadingSpace::one_dropped};
+
+  if (member(declared, "type") == "WordPiece")
+    return word_piece_decoder(declared.value("prefix", WordPiece().prefix), declared.value("cleanup", true));
 
   Decoder decoder;
   bool joined = false;  // once the tokens are one string, only stages that cannot tell may follow

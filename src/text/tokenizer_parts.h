@@ -12,6 +12,7 @@
 #include "text/pre_tokenizer.h"
 #include "text/tokenizer.h"
 #include "text/vocabulary.h"
+#include "text/word_piece.h"
 
 namespace caravan {
 
@@ -41,6 +42,8 @@ struct TokenizerSpec {
   bool add_bos = false;
   std::vector<int64_t> end;
   UnusedIds unused;
+  std::optional<int64_t> closing;
+  std::optional<WordPiece> word_piece;  // if set, it spells words, and `bpe` has no merges
 };
 
 struct Tokenizer::Parts {
@@ -52,6 +55,7 @@ struct Tokenizer::Parts {
   std::vector<bool> control;
   SpecialTokens special;
   Bpe bpe;
+  std::optional<WordPiece> word_piece;
   TextPipeline pipeline;
   // Only passed on to GGUF files.
   std::vector<AddedToken> added;

@@ -5,6 +5,7 @@
 
 #include "base/encoding.h"
 #include "base/error.h"
+#include "text/bert_pipeline.h"
 #include "text/gguf_pre_tokenizers.h"
 #include "text/gguf_tokens.h"
 #include "text/pipeline_comparison.h"
@@ -29,6 +30,24 @@ class KeyWriter {
     if (!write_space_marking(pipeline) && !write_byte_level(pipeline)) {
       cannot_express(fmt::format("none of its pipelines treats text as this one does: {}", pipeline.description));
     }
+  }
+
+  // After the tokens.
+  void write_word_piece(const WordPiece& word_piece, const TextPipeline& pipeline, const SpecialTokens& special) {
+    write_bert_pipeline(pipeline);
+    if (!special.add_bos || !special.closing) cannot_express("it is WordPiece without a token at each end of a text");
+    if (word_piece.prefix.empty() || word_piece.most_characters != WordPiece().most_characters)
+      cannot_express("its continuing_subword_prefix is empty, or its max_input_chars_per_word is not 100");
+    std::vector<std::string> tokens = *keys_.texts("tokenizer.ggml.tokens");
+    const std::vector<int64_t>& types = *keys_.integers("tokenizer.ggml.token_type");
+    for (size_t id = 0; id < tokens.size(); ++id) {
+      if (static_cast<TokenType>(types[id]) == TokenType::normal)
+        tokens[id] = to_gguf_word_piece(tokens[id], word_piece.prefix);
+    }
+    set("tokens", std::move(tokens));
+    set_id("unknown", word_piece.unknown);
+    set_id("cls", special.bos);
+    set_id("seperator", special.closing);  // GGUF's spelling
   }
 
   void write_tokens(const std::vector<AddedToken>& added) {
@@ -79,7 +98,10 @@ class KeyWriter {
 
   void write_special_ids(const SpecialTokens& special, const UnusedIds& unused) {
     set_id("bos", special.bos);
-    set_id("eos", special.eos);
+    // GGUF can only ask for its `eos` to close a text.
+    const std::optional<Token> eos = special.closing ? special.closing : special.eos;
+    set_id("eos", eos);
+    if (special.closing) set("add_eos_token", true);
     set_id("unknown", unused.unknown ? unused.unknown : bpe_.options().unknown);
     set_id("padding", unused.padding);
     set("add_bos_token", special.add_bos);
@@ -88,7 +110,7 @@ class KeyWriter {
     const std::vector<std::string>& tokens = *keys_.texts("tokenizer.ggml.tokens");
     std::vector<Token> others;
     std::copy_if(special.end.begin(), special.end.end(), std::back_inserter(others),
-                 [&](Token id) { return id < rows_ && id != special.eos && !is_well_known_end(tokens[id]); });
+                 [&](Token id) { return id < rows_ && id != eos && !is_well_known_end(tokens[id]); });
     if (!others.empty()) set_id("eot", others[0]);
     if (others.size() > 1) set_id("eom", others[1]);
     if (special.end.size() > 1)
@@ -110,6 +132,19 @@ class KeyWriter {
       cannot_express(fmt::format("its way of splitting text goes with ignore_merges = {}, which matters to '{}'",
                                  ignore_merges, printable(bpe_.vocabulary()[*id])));
     }
+  }
+
+  void write_bert_pipeline(const TextPipeline& pipeline) {
+    for (const bool lowercase : {true, false}) {
+      for (const bool strip_accents : {lowercase, !lowercase}) {
+        if (!make_same_words(pipeline, bert_pipeline({lowercase, strip_accents}))) continue;
+        set("model", std::string("bert"));
+        set("normalizer.lowercase", lowercase);
+        set("normalizer.strip_accents", strip_accents);
+        return;
+      }
+    }
+    cannot_express(fmt::format("its WordPiece pipeline treats text otherwise than this one: {}", pipeline.description));
   }
 
   bool write_byte_level(const TextPipeline& pipeline) {
@@ -185,9 +220,10 @@ class KeyWriter {
 
 Metadata Tokenizer::gguf_keys(int vocabulary) const {
   KeyWriter writer(parts_->bpe, vocabulary);
-  writer.write_pipeline(parts_->pipeline);
+  if (!parts_->word_piece) writer.write_pipeline(parts_->pipeline);
   writer.write_tokens(parts_->added);
   writer.write_special_ids(parts_->special, parts_->unused);
+  if (parts_->word_piece) writer.write_word_piece(*parts_->word_piece, parts_->pipeline, parts_->special);
   return writer.take();
 }
 

@@ -186,7 +186,7 @@ def test_a_suffix_fills_in_the_middle(api):
 def test_ollama_cuts_an_input_to_embed_only_if_asked(api):
     with pytest.raises(ollama.ResponseError, match=r"2000 tokens.*1024"):
         api.ollama.embed(api.model, "x" * 2000)
-    assert api.ollama.embed(api.model, "x" * 2000, truncate=True).prompt_eval_count == 1023
+    assert api.ollama.embed(api.model, "x" * 2000, truncate=True).prompt_eval_count == 1024
 
 
 def test_models_are_pulled_listed_shown_loaded_and_unloaded(caravan, user, hub):

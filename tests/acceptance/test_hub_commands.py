@@ -90,7 +90,7 @@ def test_pull_warns_of_a_model_too_large_for_memory_and_run_refuses_it(user, hub
 
 
 def test_pull_refuses_what_cannot_run_before_its_weights(user, hub, tmp_path):
-    edit_config(hub, model_type="bert", architectures=["BertModel"])
+    edit_config(hub, model_type="xlm-roberta", architectures=["XLMRobertaModel"])
     assert "bert" in user.refusal("pull", REPO).lower()
     assert hub.fetched() == SUPPORT
     hub.requests.clear()
@@ -126,7 +126,7 @@ def test_show_reads_only_the_headers_of_a_gguf_set(user, hub, tmp_path, faults):
 def test_list_shows_the_language_models_of_every_tool(user, hub, tmp_path):
     assert "llama3.2:3b" in user.call("list").stderr
     snapshot_download(REPO, **user.python)
-    edit_config(hub, model_type="bert", architectures=["BertModel"])
+    edit_config(hub, model_type="xlm-roberta", architectures=["XLMRobertaModel"])
     snapshot_download("org/encoder", **user.python)
     hub.files = gguf_files(tmp_path, "m-Q6_K.gguf", split_max_tensors=6) | gguf_files(tmp_path, "m-Q4_K_M.gguf")
     hf_hub_download("org/gguf", "m-Q6_K-00001-of-00002.gguf", **user.python)

@@ -401,9 +401,9 @@ def test_an_ignored_setting_warns(llm, name):
 
 def test_a_long_text_to_embed(tiny):
     llm = Llama(tiny, n_ctx=32)
-    with pytest.warns(UserWarning, match="100 tokens is embedded by its first 30"):
+    with pytest.warns(UserWarning, match="100 tokens is embedded by its first 32"):
         answer = llm.create_embedding("é" * 50)
-    assert answer["data"][0]["embedding"] == llm.embed("é" * 15) and answer["usage"]["total_tokens"] == 30
+    assert answer["data"][0]["embedding"] == llm.embed("é" * 16) and answer["usage"]["total_tokens"] == 32
     with pytest.raises(ValueError, match="context window"):
         llm.embed("é" * 50, truncate=False)
     assert llm.embed([]) == []

@@ -263,7 +263,7 @@ def test_word_after_an_added_token(caravan, tmp_path, fallback, declares_metaspa
         ("pre_tokenizer", "UnicodeScripts"),
         ("decoder", "CTC"),
         ("post_processor", "Future"),
-        ("model", "WordPiece"),
+        ("model", "WordLevel"),
     ],
 )
 def test_unknown_stage_is_named(caravan, tmp_path, unsplit, field, stage):

@@ -350,8 +350,8 @@ TEST(LoadErrors, NameWhatIsWrongInGguf) {
   expect_error(keys, "255 entries for 256 tokens");
   keys.merges = {"x y"};
   expect_error(keys, "'x' and 'y'");
-  keys.set("model", std::string("bert"));
-  expect_error(keys, "'bert'");
+  keys.set("model", std::string("t5"));
+  expect_error(keys, "'t5'");
 }
 
 TEST(LoadErrors, NameWhatIsWrongInAFolder) {

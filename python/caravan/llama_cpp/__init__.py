@@ -4,11 +4,19 @@ import sys
 
 from ._grammar import LlamaGrammar
 from ._llama import Llama, LlamaRAMCache, LlamaState
-from ._loading import GGML_TYPE_F16, GGML_TYPE_Q8_0, LLAMA_POOLING_TYPE_MEAN
+from ._loading import (
+    GGML_TYPE_F16,
+    GGML_TYPE_Q8_0,
+    LLAMA_POOLING_TYPE_CLS,
+    LLAMA_POOLING_TYPE_LAST,
+    LLAMA_POOLING_TYPE_MEAN,
+)
 
 __all__ = [
     "GGML_TYPE_F16",
     "GGML_TYPE_Q8_0",
+    "LLAMA_POOLING_TYPE_CLS",
+    "LLAMA_POOLING_TYPE_LAST",
     "LLAMA_POOLING_TYPE_MEAN",
     "Llama",
     "LlamaCache",

@@ -18,7 +18,7 @@ from .._library import library
 from .._native import Handle, Request
 from ._grammar import LlamaGrammar
 from ._hub import pretrained_name
-from ._loading import LLAMA_POOLING_TYPE_MEAN, load_options
+from ._loading import POOLING_TYPES, check_against_model, load_options
 from ._results import Shape, pieces
 from ._settings import chat_settings, sampling_settings, token_ids
 from ._warnings import warn, warn_ignored
@@ -79,6 +79,7 @@ class Llama:
         except LoadError as error:
             raise _LoadValueError(str(error)) from None
         self._facts = self._handle.describe()
+        check_against_model(self._arguments, self._facts)
         self.context_params = SimpleNamespace(n_ctx=self.n_ctx())
         if n_ctx and self.n_ctx() < n_ctx:
             warn(f"n_ctx={n_ctx} is lowered to {self.n_ctx()}, the most that this model is made for")
@@ -136,7 +137,7 @@ class Llama:
         return self.tokenize(b"\n", add_bos=False)[-1]
 
     def pooling_type(self) -> int:
-        return LLAMA_POOLING_TYPE_MEAN
+        return POOLING_TYPES[self._facts["pooling"]]
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -430,15 +431,16 @@ class Llama:
 
     def _fit(self, text: str, truncates: bool) -> tuple[str, int]:
         """The start of `text` that can be embedded, and how many tokens it has."""
-        count = whole = len(self.tokenize(utf8(text, "a text to embed")))
-        if whole < self.n_ctx():
+        closing = 0 if self._facts["closing_token"] is None else 1
+        count = whole = len(self.tokenize(utf8(text, "a text to embed"))) + closing
+        if whole <= self.n_ctx():
             return text, count
         if not truncates:
             raise self._overflow(whole)
         fitting, too_long, count = 0, len(text), 0
         while too_long - fitting > 1:
             middle = (fitting + too_long) // 2
-            if (tried := len(self.tokenize(text[:middle].encode()))) < self.n_ctx():
+            if (tried := len(self.tokenize(text[:middle].encode())) + closing) <= self.n_ctx():
                 fitting, count = middle, tried
             else:
                 too_long = middle

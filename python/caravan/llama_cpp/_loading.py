@@ -10,6 +10,9 @@ from ._warnings import warn, warn_ignored
 GGML_TYPE_F16 = 1
 GGML_TYPE_Q8_0 = 8
 LLAMA_POOLING_TYPE_MEAN = 1
+LLAMA_POOLING_TYPE_CLS = 2
+LLAMA_POOLING_TYPE_LAST = 3
+POOLING_TYPES = {"mean": LLAMA_POOLING_TYPE_MEAN, "first": LLAMA_POOLING_TYPE_CLS, "last": LLAMA_POOLING_TYPE_LAST}
 
 _USUAL_BATCH = 512
 _LANGCHAIN_BATCH = 8
@@ -17,6 +20,9 @@ _LANGCHAIN_ROPE = (10000.0, 1.0)
 
 # Caravan's own options, which pass as they are.
 _OWN = ("quantize", "max_memory", "from_disk", "chat_template", "workers", "split", "wire", "speculate", "draft")
+
+# Whether these ask for anything depends on the model.
+_OF_THE_MODEL = ("pooling_type", "attention_type")
 
 # Any value will do: these unlock what always works here, choose between ways to one result, only qualify an argument
 # below, or mean nothing in llama-cpp-python either.
@@ -52,8 +58,8 @@ _LACKED: dict[str, tuple[tuple[object, ...], str]] = {
     "vocab_only": ((False,), "the weights are loaded too"),
     "use_mlock": ((False,), "the weights are read into memory that is not locked"),
     "numa": ((False,), "memory is not placed by NUMA node"),
-    "pooling_type": ((-1, LLAMA_POOLING_TYPE_MEAN), "an embedding is the mean over the text's tokens"),
-    "attention_type": ((-1, 0), "attention is causal"),
+    "pooling_type": ((-1,), "the model's own pooling is used, or else the mean over the text's tokens"),
+    "attention_type": ((-1,), "attention is causal unless the model is an encoder"),
     "spm_infill": ((False,), "the model's tokens decide the order of prefix and suffix"),
     "draft_model": ((), "Caravan drafts by lookup unasked, and with the model that draft names"),
 }
@@ -71,10 +77,23 @@ def load_options(n_ctx: int | None, arguments: Mapping[str, Any]) -> dict[str, A
         del left["rope_freq_base"], left["rope_freq_scale"]
         warn(f"rope_freq_base=10000 with rope_freq_scale=1 is LangChain's default, and counts as unset: {_ROPE}")
     for name, value in left.items():
-        idle, reason = _LACKED.get(name, ((), "there is no such argument"))
-        if not any(isinstance(value, (int, float, str, list, dict)) and value == one for one in idle):
-            warn_ignored(name, value, reason)
+        if name not in _OF_THE_MODEL:
+            _warn_unless_idle(name, value)
     return options
+
+
+def check_against_model(arguments: Mapping[str, Any], facts: Mapping[str, Any]) -> None:
+    """Warns of the arguments that ask for something other than the loaded model does."""
+    own = (POOLING_TYPES[facts["pooling"]], int(facts["family"] in ("bert", "nomic_bert")))
+    for name, usual in zip(_OF_THE_MODEL, own):
+        if arguments.get(name) not in (None, usual):
+            _warn_unless_idle(name, arguments[name])
+
+
+def _warn_unless_idle(name: str, value: object) -> None:
+    idle, reason = _LACKED.get(name, ((), "there is no such argument"))
+    if not any(isinstance(value, (int, float, str, list, dict)) and value == one for one in idle):
+        warn_ignored(name, value, reason)
 
 
 def _take_device(left: dict[str, Any]) -> dict[str, Any]:

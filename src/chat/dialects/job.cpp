@@ -14,16 +14,24 @@ void check_id(Token id, const Tokenizer& tokenizer, const char* field) {
       field, fmt::format("{} has the token id {}, but this model's ids end at {}", field, id, tokenizer.size() - 1));
 }
 
+// With the tokens that the model expects at both ends.
+std::vector<Token> framed_ids(const Tokenizer& tokenizer, const MarkedText& text) {
+  std::vector<Token> ids = raw_prompt(tokenizer, text).ids;
+  if (const std::optional<Token> closing = tokenizer.special().closing) ids.push_back(*closing);
+  return ids;
+}
+
 RawIds ids_to_embed(Job& job, std::string text, const Tokenizer& tokenizer, int context) {
-  RawIds raw{raw_prompt(tokenizer, as_plain_text(std::move(text))).ids};
-  if (std::ssize(raw.ids) < context) return raw;
+  RawIds raw{framed_ids(tokenizer, as_plain_text(std::move(text)))};
+  if (std::ssize(raw.ids) <= context) return raw;
   if (!job.truncates) {
     throw ContextExceeded(
-        fmt::format("an input has {} tokens, and must have fewer than the context of {}; split it, or ask to truncate "
+        fmt::format("an input has {} tokens, which is more than the context of {}; split it, or ask to truncate "
                     "(over HTTP, with /api/embed)",
                     raw.ids.size(), context));
   }
-  raw.ids.resize(context - 1);
+  const int kept_at_end = tokenizer.special().closing ? 1 : 0;
+  raw.ids.erase(raw.ids.begin() + context - kept_at_end, raw.ids.end() - kept_at_end);
   warn(job, fmt::format("input was cut to {} tokens, as truncate allows", raw.ids.size()));
   return raw;
 }
@@ -98,7 +106,7 @@ std::vector<PreparedRequest> prepare(Job& job, const Preparer& preparer, int con
       request.sampling.seed = first_seed + choice;
       Generation& generation = prepared.emplace_back(preparer.prepare(request, context)).generation;
       if (!job.history.empty()) put_history_first(job, generation, tokenizer, context);
-      if (own_context < context) keep_within(own_context, generation);
+      if (own_context < context && !request.embeds) keep_within(own_context, generation);
       tokens += generation.prompt.size();
       check_totals(generation, prepared.size(), tokens);
     }
@@ -121,7 +129,7 @@ JsonText tokenize(const Field& body, const Preparer& preparer) {
   const std::string& content = body["content"].string_within(gives_pieces ? kMostPieceBytes : kMostTokenizedBytes);
   const MarkedText text = body["parse_special"].flag_or(true) ? MarkedText{content} : as_plain_text(content);
   const std::vector<Token> ids =
-      body["add_special"].flag_or(false) ? raw_prompt(tokenizer, text).ids : tokenizer.encode(text);
+      body["add_special"].flag_or(false) ? framed_ids(tokenizer, text) : tokenizer.encode(text);
   if (!gives_pieces) return object({{"tokens", ids}});
 
   JsonText tokens = array();
