@@ -10,6 +10,12 @@
 namespace caravan {
 namespace {
 
+// Four bits move a small model's vectors too far, so those are not quantized.
+constexpr Alias embedder(std::string_view family, std::string_view size, int megabytes, std::string_view repo,
+                         std::string_view type = "") {
+  return {family, size, megabytes, repo, "", type, true};
+}
+
 constexpr Alias kAliases[] = {
     {"llama3.2", "3b", 2020, "bartowski/Llama-3.2-3B-Instruct-GGUF", "meta-llama/Llama-3.2-3B-Instruct"},
     {"llama3.2", "1b", 810, "bartowski/Llama-3.2-1B-Instruct-GGUF", "meta-llama/Llama-3.2-1B-Instruct"},
@@ -69,6 +75,13 @@ constexpr Alias kAliases[] = {
     {"smollm2", "135m", 110, "bartowski/SmolLM2-135M-Instruct-GGUF"},
     {"smollm2", "360m", 270, "bartowski/SmolLM2-360M-Instruct-GGUF"},
     {"tinyllama", "1.1b", 670, "TheBloke/TinyLlama-1.1B-Chat-v1.0-GGUF"},
+    embedder("all-minilm", "22m", 90, "sentence-transformers/all-MiniLM-L6-v2"),
+    embedder("all-minilm", "33m", 130, "sentence-transformers/all-MiniLM-L12-v2"),
+    embedder("bge-large", "335m", 1340, "BAAI/bge-large-en-v1.5"),
+    embedder("nomic-embed-text", "137m", 270, "nomic-ai/nomic-embed-text-v1.5-GGUF", "F16"),
+    embedder("qwen3-embedding", "8b", 4680, "Qwen/Qwen3-Embedding-8B-GGUF", "Q4_K_M"),
+    embedder("qwen3-embedding", "0.6b", 640, "Qwen/Qwen3-Embedding-0.6B-GGUF", "Q8_0"),
+    embedder("qwen3-embedding", "4b", 2500, "Qwen/Qwen3-Embedding-4B-GGUF", "Q4_K_M"),
 };
 
 constexpr std::string_view kGeneralFamilies[] = {"llama3.2", "llama3.1", "llama3.3", "qwen3", "smollm2"};
@@ -171,7 +184,9 @@ std::string Alias::name() const { return fmt::format("{}:{}", family, size); }
 
 std::string AliasChoice::name() const { return type.empty() ? alias->name() : alias->name() + "-" + type; }
 
-HubName AliasChoice::hub_name() const { return {std::string(alias->repo), type.empty() ? kDefaultGgufType : type}; }
+HubName AliasChoice::hub_name() const {
+  return {std::string(alias->repo), type.empty() ? std::string(alias->usual_type) : type};
+}
 
 std::span<const Alias> aliases() { return kAliases; }
 
@@ -189,9 +204,9 @@ std::optional<AliasChoice> find_alias(std::string_view name) {
 
 std::optional<AliasChoice> alias_of(const HubName& name) {
   const auto* alias = std::ranges::find(kAliases, name.repo, &Alias::repo);
-  if (alias == std::end(kAliases) || name.type.empty()) return std::nullopt;
+  if (alias == std::end(kAliases) || (name.type.empty() && !alias->usual_type.empty())) return std::nullopt;
   const std::string type = to_lower(name.type);
-  const AliasChoice choice{alias, type == to_lower(kDefaultGgufType) ? "" : type};
+  const AliasChoice choice{alias, type == to_lower(alias->usual_type) ? "" : type};
   return find_alias(choice.name()) == choice ? std::optional(choice) : std::nullopt;
 }
 

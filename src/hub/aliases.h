@@ -11,13 +11,15 @@
 
 namespace caravan {
 
-// A short name for the Q4_K_M file of a repository that needs no login.
+// A short name for a model in a repository that needs no login.
 struct Alias {
   std::string_view family;
   std::string_view size;
   int megabytes;  // of that file, roughly
   std::string_view repo;
-  std::string_view original;  // the maker's own repository, where that is gated
+  std::string_view original;                       // the maker's own repository, where that is gated
+  std::string_view usual_type = kDefaultGgufType;  // of its GGUF file; empty if the repository is a folder
+  bool only_embeds = false;
 
   std::string name() const;  // "llama3.2:1b"
   uint64_t bytes() const { return uint64_t{1'000'000} * megabytes; }

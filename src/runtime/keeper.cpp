@@ -75,7 +75,6 @@ void load(HostState& host, Resident& model) {
   LoadOptions options = host.options.load;
   options.needs_text = true;
   options.constrains = true;
-  options.embeds = true;
   options.concurrent = host.options.parallel;
   options.reserved_bytes = host.options.reserved_bytes;
   if (host.offer.first() && !host.is_first(model.offered)) options.chat_template.reset();

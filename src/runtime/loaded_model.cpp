@@ -138,7 +138,7 @@ LoadedModel::LoadedModel(const std::string& name, const LoadOptions& options, co
   setting.survey(chosen);
   if (files.missing_bytes() > 0) {
     auto [spec, stored] = files.outline();
-    if (!options.embeds) check_can_write(spec);
+    if (tenancy == nullptr) check_can_write(spec);
     const ModelFacts outline{std::move(spec), std::move(stored), files.is_gguf()};
     // An MPI job has only one session, and workers should not be held through a download.
     if (!options.uses_cluster()) plan_or_refuse(outline, setting.machine, wishes, name);
@@ -182,7 +182,8 @@ void LoadedModel::load(const Setting& setting) {
   const LoadOptions& options = wishes.options;
   const std::string stamp = options.uses_cluster() ? stamp_of_weights(files) : "";
   auto [spec, source] = files.open();
-  if (!options.embeds) check_can_write(spec);
+  // A host checks each request instead, and every other caller wants logits.
+  if (tenancy == nullptr) check_can_write(spec);
   ModelFacts model{spec, source->tensors(), files.is_gguf()};
   const std::optional<CopyShelf> shelf = shelf_for(files, model);
   if (shelf) shelf->drop_stale();

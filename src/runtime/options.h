@@ -53,7 +53,6 @@ struct LoadOptions {
   uint64_t reserved_bytes = 0;      // of the budget, for the rest of the program
   bool writes_replies = false;  // the plan holds rows for drafts and branches, the same whether or not they are used
   bool constrains = false;      // the plan holds the vocabulary's index for grammars
-  bool embeds = false;          // a model that can only make embeddings is of use
 
   // Of logits in one batch, for sequences or for their drafts.
   int readout_rows() const { return std::max(concurrent, writes_replies ? kMostDraft + 1 : 1); }

@@ -136,7 +136,9 @@ std::string status_report(const Host& host) {
   result["models"] = Json::array();
   for (const ModelStatus& model : status.models) result["models"].push_back(describe(model));
   result["sampling"] = describe(Sampling());
-  for (const Alias& alias : aliases()) result["downloadable"].push_back(describe(alias));
+  for (const Alias& alias : aliases()) {
+    if (!alias.only_embeds) result["downloadable"].push_back(describe(alias));
+  }
   return dump_json(result);
 }
 
