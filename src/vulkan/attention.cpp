@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cassert>
 #include <cstring>
 
 namespace caravan::vulkan {
@@ -18,11 +19,12 @@ constexpr uint64_t kQuadBytes = 16;
 // Enough for a round of tiles to keep a large GPU busy.
 constexpr uint64_t kPartialBytes = uint64_t{32} << 20;
 
-// As in attention.glsl.
+// As in tiles.glsl.
 struct Tile {
   int32_t first_row;
   int32_t first_position;
   int32_t pages;
+  int32_t least_end;
   int32_t first_query;
   int32_t count;
   int32_t first_result;
@@ -37,11 +39,12 @@ struct Constants {
         group_offset(shape.group_offset),
         window(shape.window),
         scale(shape.scale),
-        cap(shape.cap) {}
+        cap(shape.cap),
+        has_sinks(shape.sinks != nullptr) {}
 
   uint32_t pages, first_kv_head = 0, size, heads, group, group_offset, window;
   float scale, cap;
-  uint32_t first_tile = 0, round_heads = 0;
+  uint32_t first_tile = 0, round_heads = 0, has_sinks;
 };
 
 // The runs cut into tiles, and the pages that they see.
@@ -57,8 +60,10 @@ struct Tiling {
       pages.insert(pages.end(), run.pages.begin() + first_page,
                    run.pages.begin() + pages_for(run.first_position + run.rows));
       const int queries = run.rows * shape.group;
+      const int least_end = shape.sees_ahead ? run.first_position + run.rows : 0;
       for (int first = 0; first < queries; first += tile_queries) {
-        tiles.push_back({run.first_row, run.first_position, start, first, std::min(tile_queries, queries - first), 0});
+        tiles.push_back(
+            {run.first_row, run.first_position, start, least_end, first, std::min(tile_queries, queries - first), 0});
       }
     }
   }
@@ -76,7 +81,8 @@ struct Tiling {
 
 uint32_t spans_of(const Tile& tile, const AttentionShape& shape) {
   const int first = shape.first_seen(tile.first_position + tile.first_query / shape.group);
-  const int last = tile.first_position + (tile.first_query + tile.count - 1) / shape.group;
+  const int last =
+      std::max(tile.first_position + (tile.first_query + tile.count - 1) / shape.group, tile.least_end - 1);
   return last / kSpan - first / kSpan + 1;
 }
 
@@ -177,7 +183,7 @@ void Attention::attend(const GpuCache& cache, std::span<const Run> runs, const A
                          {{held}, {held}, {queries}, {table}, written(partials)});
       recorder_.dispatch(cache.kernel(Shader::merge_spans, tile_queries),
                          {{parts_of(uint64_t{tile_queries} * quads, kMergeThreads), round.tiles, count}}, constants,
-                         {{}, {}, {}, {table}, {partials}, written(out)});
+                         {{view_of(shape.sinks)}, {}, {}, {table}, {partials}, written(out)});
     }
     constants.first_kv_head += count;
   }
@@ -185,6 +191,7 @@ void Attention::attend(const GpuCache& cache, std::span<const Run> runs, const A
 
 void Attention::weigh(const GpuCache& cache, std::span<const Run> runs, const AttentionShape& shape,
                       const View& queries, const View& weights, const View& summaries) {
+  assert(!shape.sees_ahead);  // a row's weights end with its own page
   Tiling tiling(runs, shape, shape.group);
   if (tiling.tiles.empty()) return;
   int32_t positions = 0;

@@ -15,7 +15,7 @@ constexpr uint32_t kEncodedAtOnce = 1024;
 constexpr uint32_t kEmbedThreads = 64;
 constexpr uint32_t kBlendThreads = 256;
 constexpr uint64_t kChoiceBytes = 8;
-enum class Preparation : uint32_t { plain, norm, silu, gelu };
+enum class Preparation : uint32_t { plain, norm, gate, lone_gate };
 
 uint64_t encoded_bytes(uint64_t rows, uint64_t width, bool quantizes) {
   return rows * (quantizes ? parts_of(width, 32) * uint64_t{48} : parts_of(width, 8) * uint64_t{32});
@@ -42,17 +42,19 @@ struct Products::Source {
         preparation(input.norm != nullptr ? Preparation::norm : Preparation::plain),
         factors(view_of(input.norm)),
         epsilon(input.epsilon) {}
-  Source(const View& gates, const View& ups, uint32_t count, Activation activation)
+  Source(const View& gates, const View& ups, uint32_t count, const FeedForward& weights)
       : values(gates),
         rows(count),
-        preparation(activation == Activation::silu ? Preparation::silu : Preparation::gelu),
-        factors(ups) {}
+        preparation(weights.up.matrix != nullptr ? Preparation::gate : Preparation::lone_gate),
+        factors(ups),
+        activation(weights.activation) {}
 
   View values;
   uint32_t rows;
   Preparation preparation;
   View factors;
   float epsilon = 0;
+  Activation activation{};
   std::optional<bool> is_quantized;  // the form that encoded_ holds it in
 };
 
@@ -140,8 +142,9 @@ View Products::encoded(Source& source, const GpuMatrix& matrix) {
   const struct {
     uint32_t rows, width, quantizes;
     Preparation stage;
+    Activation activation;
     float epsilon;
-  } constants{source.rows, width, quantizes, source.preparation, source.epsilon};
+  } constants{source.rows, width, quantizes, source.preparation, source.activation, source.epsilon};
   recorder_.dispatch({Shader::encode}, {{parts_of(width, kEncodedAtOnce), source.rows, 1}}, constants,
                      {{source.values.floats(uint64_t{source.rows} * width)}, {source.factors}, written(out)});
   return out;
@@ -213,10 +216,10 @@ void Products::project(const Input& input, std::span<const Projection> projectio
 
 void Products::gate_and_lower(Source& source, const FeedForward& weights, const Slots& slots, const View& out) {
   const uint64_t bytes = uint64_t{slots.count} * weights.gate.matrix->shape.rows * sizeof(float);
-  Source middle(gates_.reserve(bytes), ups_.reserve(bytes), slots.count, weights.activation);
+  Source middle(gates_.reserve(bytes), ups_.reserve(bytes), slots.count, weights);
   multiply(source, weights.gate, slots, middle.values);
-  multiply(source, weights.up, slots, middle.factors);
-  multiply(middle, {weights.down}, slots, out);
+  if (weights.up.matrix != nullptr) multiply(source, weights.up, slots, middle.factors);
+  multiply(middle, {weights.down, weights.down_bias}, slots, out);
 }
 
 void Products::feed_forward(const Input& input, const FeedForward& weights, const View& out) {
@@ -241,11 +244,16 @@ void Products::mix_experts(const Input& input, const Routing& routing, const Fee
   const View choices = choices_.reserve(slots.count * kChoiceBytes);
   const View answers = answers_.reserve(uint64_t{slots.count} * width * sizeof(float));
 
-  multiply(source, {routing.router}, {source.rows}, scores);
-  recorder_.dispatch(
-      {Shader::route}, {{source.rows, 1, 1}},
-      std::array<uint32_t, 5>{all, used, routing.normalized, static_cast<uint32_t>(routing.first_expert), members},
-      {{scores}, written(choices)});
+  Source normed_apart({input.values, input.rows, routing.norm, input.epsilon});
+  multiply(routing.norm != nullptr ? normed_apart : source, {routing.router, routing.bias}, {source.rows}, scores);
+  const struct {
+    uint32_t experts, used, normalized;
+    int32_t first_expert;
+    uint32_t members, has_scales;
+    float factor;
+  } constants{all, used, routing.normalized, routing.first_expert, members, routing.scales != nullptr, routing.factor};
+  recorder_.dispatch({Shader::route}, {{source.rows, 1, 1}}, constants,
+                     {{scores}, written(choices), {view_of(routing.scales)}});
   recorder_.dispatch({Shader::teams}, {{1, 1, 1}},
                      std::array{slots.count, members, slots.team_slots, slots.listed_teams},
                      {{choices}, written(slots.teams)});

@@ -15,6 +15,14 @@ namespace {
 constexpr uint64_t kMostPieceBytes = uint64_t{512} << 20;
 // Less than this is not worth a thread.
 constexpr uint64_t kThreadBytes = uint64_t{128} << 10;
+// As in delta_states.comp.
+constexpr uint32_t kTileColumns = 16;
+
+// So that a tile's loads start on a line of the GPU's cache, and a head's pages where a binding may.
+uint32_t aligned_floats(uint32_t floats) {
+  constexpr uint32_t kAlignment = kBindingAlignment / sizeof(float);
+  return parts_of(floats, kAlignment) * kAlignment;
+}
 
 }  // namespace
 
@@ -108,6 +116,14 @@ std::array<int8_t, 16> GpuMatrix::codebook() const {
   return std::to_array(shape.type == WeightType::mxfp4 ? kMxfp4Values : kIq4Values);
 }
 
+StatePage::StatePage(const CacheShape& shape)
+    : channels(2 * shape.head_size + shape.delta.group * shape.delta.value_size),
+      key_groups(parts_of(shape.head_size, 32)),
+      tiles(shape.delta.group * parts_of(shape.delta.value_size, kTileColumns)),
+      tile_floats(aligned_floats((key_groups * 32 + kChunkTokens) * kTileColumns + kChunkTokens)),
+      first_tile(aligned_floats((shape.delta.taps - 1 + kChunkTokens) * channels + kChunkTokens * shape.head_size)),
+      floats(first_tile + tiles * tile_floats) {}
+
 GpuCache::GpuCache(Allocator& allocator, const CacheShape& cache_shape, int page_count)
     : shape(cache_shape), pages(page_count), head_bytes_(head_page_bytes(shape) * pages) {
   const uint64_t limit = allocator.device.gpu.limits.binding_bytes;
@@ -127,6 +143,7 @@ uint32_t GpuCache::quads_of(const CacheShape& cache_shape) {
 }
 
 size_t GpuCache::head_page_bytes(const CacheShape& cache_shape) {
+  if (cache_shape.is_recurrent()) return StatePage(cache_shape).floats * sizeof(float);
   const size_t quads = quads_of(cache_shape);
   return size_t{2} * kPageTokens * sizeof(uint32_t) * (cache_shape.type == KvType::f16 ? 2 * quads : quads + quads / 8);
 }

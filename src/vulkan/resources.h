@@ -57,14 +57,26 @@ class GpuMatrix final : public Matrix {
   Scratch* window_ = nullptr;
 };
 
-// shaders/pages.glsl has the layout. Each head's pages lie together, so a cache too large for a binding is cut by
-// heads.
+// One key head's part of a recurrent page, in floats. shaders/delta.glsl has the layout.
+struct StatePage {
+  explicit StatePage(const CacheShape& shape);
+
+  uint32_t channels;    // a token's query, key and values
+  uint32_t key_groups;  // of 32 values
+  uint32_t tiles;
+  uint32_t tile_floats;
+  uint32_t first_tile;
+  uint32_t floats;
+};
+
+// shaders/pages.glsl has the layout of keys and values. Each head's pages lie together, so a cache too large for a
+// binding is cut by heads.
 class GpuCache final : public Cache {
  public:
   GpuCache(Allocator& allocator, const CacheShape& cache_shape, int page_count);
 
   static uint32_t quads_of(const CacheShape& cache_shape);
-  // Of one head's keys and values.
+  // Of one head's keys and values, or of one key head's states.
   static size_t head_page_bytes(const CacheShape& cache_shape);
 
   // From `first_head`, as many heads as lie in one buffer, up to `most`.

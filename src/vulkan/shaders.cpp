@@ -12,17 +12,38 @@ constexpr uint32_t kAttend[] = {
 constexpr uint32_t kBlend[] = {
 #include <blend.inc>
 };
+constexpr uint32_t kDeltaConvolve[] = {
+#include <delta_convolve.inc>
+};
+constexpr uint32_t kDeltaFactors[] = {
+#include <delta_factors.inc>
+};
+constexpr uint32_t kDeltaFinish[] = {
+#include <delta_finish.inc>
+};
+constexpr uint32_t kDeltaStates[] = {
+#include <delta_states.inc>
+};
+constexpr uint32_t kDeltaStore[] = {
+#include <delta_store.inc>
+};
 constexpr uint32_t kEmbed[] = {
 #include <embed.inc>
 };
 constexpr uint32_t kEncode[] = {
 #include <encode.inc>
 };
+constexpr uint32_t kGate[] = {
+#include <gate.inc>
+};
 constexpr uint32_t kKeepRows[] = {
 #include <keep_rows.inc>
 };
 constexpr uint32_t kMergeSpans[] = {
 #include <merge_spans.inc>
+};
+constexpr uint32_t kNormalize[] = {
+#include <normalize.inc>
 };
 constexpr uint32_t kProductRows[] = {
 #include <product_rows.inc>
@@ -59,8 +80,11 @@ constexpr uint32_t kWeigh[] = {
 };
 
 constexpr std::span<const uint32_t> kCode[] = {
-    kAdd,          kAttend,          kBlend,  kEmbed, kEncode, kKeepRows, kMergeSpans, kProductRows, kProductRowsDot,
-    kProductTiles, kProductTilesDot, kRotate, kRoute, kScale,  kStore,    kSweep,      kTeams,       kWeigh};
+    kAdd,         kAttend,     kBlend,       kDeltaConvolve,  kDeltaFactors, kDeltaFinish,
+    kDeltaStates, kDeltaStore, kEmbed,       kEncode,         kGate,         kKeepRows,
+    kMergeSpans,  kNormalize,  kProductRows, kProductRowsDot, kProductTiles, kProductTilesDot,
+    kRotate,      kRoute,      kScale,       kStore,          kSweep,        kTeams,
+    kWeigh};
 
 }  // namespace
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/error.h"
 #include "vulkan/attention.h"
 #include "vulkan/products.h"
+#include "vulkan/recurrence.h"
 
 namespace caravan::vulkan {
 namespace {
@@ -15,6 +15,8 @@ constexpr uint32_t kThreads = 256;
 constexpr uint64_t kSweptAtOnce = uint64_t{kThreads} * 8 * 16;
 
 const GpuCache& on_gpu(const Cache& cache) { return static_cast<const GpuCache&>(cache); }
+
+View rows_of(const Buffer* buffer, uint64_t rows, uint64_t width) { return view_of(buffer).floats(rows * width); }
 
 class VulkanBackend final : public GpuBackend {
  public:
@@ -26,6 +28,7 @@ class VulkanBackend final : public GpuBackend {
         recorder_(allocator_, pipelines_, options.workload.read_floats * sizeof(float)),
         products_(recorder_, options.workload),
         attention_(recorder_, options.workload),
+        recurrence_(recorder_, options.workload),
         window_(allocator_) {}
 
   std::unique_ptr<Buffer> make_buffer(size_t floats) override {
@@ -88,12 +91,9 @@ class VulkanBackend final : public GpuBackend {
              Buffer& weights, Buffer& summaries) override {
     attention_.weigh(on_gpu(cache), runs, shape, view_of(&queries), view_of(&weights), view_of(&summaries));
   }
-  void recur(Cache&, std::span<const Run>, const DeltaRule&, Buffer&) override {
-    fail("The GPU cannot run recurrent layers.");
+  void recur(Cache& cache, std::span<const Run> runs, const DeltaRule& rule, Buffer& out) override {
+    recurrence_.run(on_gpu(cache), runs, rule, view_of(&out));
   }
-  void normalize(Buffer&, const Norm&, int, int) override { fail("The GPU cannot run this model's norms."); }
-  void gate(const Gating&, Buffer&, int, int) override { fail("The GPU cannot run this model's gates."); }
-  void copy(const Buffer&, Buffer&, size_t) override { fail("The GPU cannot copy rows."); }
   void copy_page(Cache& cache, int from, int to) override { attention_.copy_page(on_gpu(cache), from, to); }
 
   void add(Buffer& sum, const Update& update, int rows, int width) override {
@@ -101,12 +101,39 @@ class VulkanBackend final : public GpuBackend {
       int32_t width, has_bias, has_norm;
       float epsilon, factor;
     } constants{width, update.bias != nullptr, update.norm != nullptr, update.epsilon, update.factor};
-    const uint64_t floats = static_cast<uint64_t>(rows) * width;
     recorder_.dispatch({Shader::add}, {{parts_of(width, kThreads), static_cast<uint32_t>(rows), 1}}, constants,
-                       {written(view_of(&sum).floats(floats)),
-                        {view_of(update.values).floats(floats)},
+                       {written(rows_of(&sum, rows, width)),
+                        {rows_of(update.values, rows, width)},
                         {view_of(update.bias)},
                         {view_of(update.norm)}});
+  }
+
+  void normalize(Buffer& values, const Norm& norm, int rows, int width) override {
+    if (width == 0) return;
+    const struct {
+      int32_t width, has_weights, has_bias, centres;
+      float epsilon;
+    } constants{width, norm.weights != nullptr, norm.bias != nullptr, norm.centres, norm.epsilon};
+    recorder_.dispatch({Shader::normalize}, {{static_cast<uint32_t>(rows), 1, 1}}, constants,
+                       {written(rows_of(&values, rows, width)), {view_of(norm.weights)}, {view_of(norm.bias)}});
+  }
+
+  void gate(const Gating& gating, Buffer& out, int rows, int width) override {
+    const bool replaces_gates = gating.gates == &out;
+    const bool replaces_values = gating.values == &out;
+    const struct {
+      Activation activation;
+      int32_t width, gate_width, value_width, first_value, replaces_gates, replaces_values;
+    } constants{gating.activation,  width,          gating.gate_width, gating.value_width,
+                gating.first_value, replaces_gates, replaces_values};
+    recorder_.dispatch({Shader::gate}, {{parts_of(width, kThreads), static_cast<uint32_t>(rows), 1}}, constants,
+                       {{replaces_gates ? View() : rows_of(gating.gates, rows, gating.gate_width)},
+                        {replaces_values ? View() : rows_of(gating.values, rows, gating.value_width)},
+                        written(rows_of(&out, rows, width))});
+  }
+
+  void copy(const Buffer& from, Buffer& to, size_t floats) override {
+    recorder_.copy(view_of(&from).floats(floats), view_of(&to).floats(floats));
   }
 
   void scale(Buffer& values, size_t floats, float factor, float cap) override {
@@ -156,6 +183,7 @@ class VulkanBackend final : public GpuBackend {
   Recorder recorder_;
   Products products_;
   Attention attention_;
+  Recurrence recurrence_;
   Scratch window_;  // for streamed weights
 };
 
@@ -173,7 +201,9 @@ size_t cache_bytes(const CacheShape& shape, int pages) {
 
 size_t scratch_bytes(const Workload& workload) {
   const auto products = Products::scratch_bytes(workload);
-  return std::accumulate(products.begin(), products.end(), Attention::scratch_bytes(workload) + kTableBytes);
+  const auto [mixed, factors] = Recurrence::scratch_bytes(workload.recurrent, workload.rows);
+  return std::accumulate(products.begin(), products.end(),
+                         Attention::scratch_bytes(workload) + mixed + factors + kTableBytes);
 }
 
 size_t staging_bytes(const Workload& workload) {
@@ -181,10 +211,11 @@ size_t staging_bytes(const Workload& workload) {
 }
 
 bool allows(const GpuLimits& limits, const Workload& workload) {
-  const uint64_t rows = uint64_t{sizeof(float)} * workload.rows * workload.width;
+  const uint64_t rows = uint64_t{sizeof(float)} * workload.rows * std::max(workload.width, workload.widest_rows);
   const uint64_t weights = uint64_t{sizeof(float)} * workload.heads * pages_for(workload.context) * kPageTokens;
-  const uint64_t bound = std::max(
-      {rows, weights, std::ranges::max(Products::scratch_bytes(workload)), Attention::least_scratch_bytes(workload)});
+  const uint64_t bound = std::max({rows, weights, std::ranges::max(Products::scratch_bytes(workload)),
+                                   Attention::least_scratch_bytes(workload),
+                                   std::ranges::max(Recurrence::scratch_bytes(workload.recurrent, workload.rows))});
   return bound <= limits.binding_bytes && workload.read_floats * sizeof(float) <= limits.buffer_bytes;
 }
 

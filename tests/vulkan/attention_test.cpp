@@ -172,6 +172,40 @@ TEST_F(Attention, ASequenceGetsTheSameBitsWhateverItsCompany) {
 
 TEST_F(Attention, RandomBatchesMatchTheCpu) { expect_random_batches(); }
 
+TEST_F(Attention, BothCacheTypesAreStoredCopiedAttendedAndWeighed) {
+  for (const KvType type : {KvType::f16, KvType::q8_0}) {
+    const Case test{{type, 1, 64}, {3, 3, 0, 0, 0.2F}, 140};
+    expect_copied_pages(test, 140);
+    expect_weights(test);
+  }
+}
+
+TEST_F(Attention, SinksTakeAShareOfEachHead) {
+  // The last two are far above every score, and far below.
+  const std::vector<float> sinks = {0.5F, 4, -1, 200, -200};
+  const auto attend = [&](Device device, int rows) {
+    const Case test{{KvType::f16, 3, 64}, {5, 2, 1, 150, 0.2F, 0, false, &device.buffer(sinks)}};
+    return Sequences(device, test, {3, 270}).attend({3, rows});
+  };
+  const std::vector<float> together = attend(gpu(), 20);
+  EXPECT_TRUE(near(together, attend(cpu(), 20), kFloats));
+  EXPECT_TRUE(same_bits(std::span<const float>(attend(gpu(), 1)).last(320), std::span(together).last(320)));
+}
+
+TEST_F(Attention, TokensMaySeeToTheEndOfTheirRun) {
+  const Case test{{KvType::f16, 1, 64}, {1, 1, 0, 0, 0.2F, 0, true}};
+  expect_sequences(test, {140, 1, 30}, {140, 1, 30});
+  Device device = gpu();
+  Sequences two(device, test, {140, 5});
+  const std::vector<float> together = two.attend({140, 5});
+  EXPECT_TRUE(same_bits(two.attend({0, 5}), std::span(together).last(320)));
+}
+
+// Gemma 4's, at which a tile holds fewer queries.
+TEST_F(Attention, HeadsMayHave512Values) {
+  expect_sequences({{KvType::f16, 1, 512}, {8, 8, 0, 0, 0.05F}}, {135, 3}, {2, 1});
+}
+
 TEST_F(Attention, ReachesAcrossALongContext) {
   for (const int rows : {1, 10}) expect_sequences({{KvType::f16, 1, 32}, {1, 1, 0, 0, 0.5F}}, {9000}, {rows});
 }

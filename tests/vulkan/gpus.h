@@ -11,6 +11,9 @@ namespace caravan::testing {
 inline constexpr uint64_t kNarrowBinding = 256 << 10;
 inline constexpr uint32_t kFewGroups = 7;
 
+inline constexpr Activation kActivations[] = {Activation::silu, Activation::gelu, Activation::exact_gelu,
+                                              Activation::sigmoid, Activation::clamped_silu};
+
 // The first device, or the one that CARAVAN_TEST_DEVICE numbers.
 inline vulkan::Gpu tested_gpu() {
   const char* index = std::getenv("CARAVAN_TEST_DEVICE");

@@ -41,7 +41,7 @@ class Products : public OnGpu {
 
   void expect_exact_embedding(const MatrixShape& shape, bool streamed = false) {
     const TestMatrix table(random, shape);
-    std::vector<Token> tokens = {99, 100, 100, 99 + shape.rows, 100 + shape.rows, 0};
+    std::vector<Token> tokens = {99, 100, 100, 99 + shape.rows, 100 + shape.rows, 0, -1};
     for (int count = 0; count < 20; ++count) tokens.push_back(100 + static_cast<Token>(random() % shape.rows));
     EXPECT_TRUE(agree(0, [&](Device& device) {
       const auto placed = streamed ? device.backend->make_streamed_matrix(shape, table.reader()) : table.on(device);
@@ -104,9 +104,20 @@ class Products : public OnGpu {
   }
 };
 
-TEST_F(Products, EveryTypeMatchesItsDecodedValues) {
-  for (const TypeInfo& info : kWeightTypes)
-    expect_exact_products({info.type, 67, columns_for(info.type)}, {1, 5, kTiled});
+TEST_F(Products, EveryTypeMatchesItsDecodedValuesForOneToken) {
+  for (const TypeInfo& info : kWeightTypes) expect_exact_products({info.type, 67, columns_for(info.type)}, {1});
+}
+
+TEST_F(Products, EveryTypeMatchesItsDecodedValuesInBatches) {
+  for (const TypeInfo& info : kWeightTypes) expect_exact_products({info.type, 67, columns_for(info.type)}, {5, kTiled});
+}
+
+TEST_F(Products, ARowOfFloatsMayStandBesideQuantizedMatrices) {
+  for (const int tokens : {1, 5, kTiled}) {
+    EXPECT_TRUE(agree(kRounded, [&](Device& device) {
+      return project_all(device, {{q4_0, 70, 96}, {f32, 1, 96}, {q4_0, 1, 96}}, tokens);
+    })) << tokens;
+  }
 }
 
 TEST_F(Products, EveryTypeMatchesTheCpuAndGivesTheSameBitsInAnyBatch) {
@@ -207,6 +218,16 @@ TEST_F(Products, EmbeddingReadsBackEveryTypeExactly) {
   for (const TypeInfo& info : kWeightTypes) expect_exact_embedding({info.type, 35, columns_for(info.type)});
 }
 
+// Gemma 4's table of inputs for each layer.
+TEST_F(Products, ATableMayBeVeryWideAndLackRowMinusOne) {
+  EXPECT_EQ(vulkan::matrix_bytes({f16, 262144, 8960}), size_t{2} * 262144 * 8960);
+  expect_exact_embedding({q4_0, 35, 8960});
+  Device device = gpu();
+  Buffer& out = fenced_output(device, 128);
+  device.backend->embed(*TestMatrix(random, {q4_0, 3, 64}).on(device), 0, std::vector<Token>{-1, -1}, out);
+  EXPECT_EQ(read_fenced(device, out, 128), std::vector<float>(128));
+}
+
 TEST_F(Products, ATableWithNoRowsEmbedsZeros) {
   Device device = gpu();
   const auto table = TestMatrix(random, {q4_0, 0, 64}).on(device);
@@ -255,7 +276,7 @@ TEST_F(Products, ActivationsFollowTheCpuToTheExtremes) {
   const float unit = 1;
   TestMatrix one(random, {f32, 1, 1});
   std::memcpy(one.bytes.data(), &unit, sizeof unit);
-  for (const Activation activation : {Activation::silu, Activation::gelu}) {
+  for (const Activation activation : kActivations) {
     const auto on = [&](Device device) {
       const auto matrix = one.on(device);
       Buffer& out = device.output(gates.size());
@@ -267,6 +288,66 @@ TEST_F(Products, ActivationsFollowTheCpuToTheExtremes) {
     const std::vector<float> expected = on(cpu());
     for (size_t row = 0; row < gates.size(); ++row) {
       EXPECT_NEAR(actual[row], expected[row], 1e-5F * (1 + std::abs(expected[row]))) << gates[row];
+    }
+  }
+}
+
+TEST_F(Products, EveryActivationServesWithOrWithoutAnUpMatrix) {
+  const TestMatrix first(random, {f32, 77, 40});
+  const TestMatrix second(random, {f32, 77, 40});
+  const TestMatrix down(random, {f32, 41, 77});
+  for (const Activation activation : kActivations) {
+    for (const bool has_up : {true, false}) {
+      EXPECT_TRUE(
+          agree(kFloats,
+                [&](Device& device) {
+                  const std::unique_ptr<Matrix> placed[] = {first.on(device), second.on(device), down.on(device)};
+                  const Buffer& bias = device.buffer(random_floats(random, 77, 5));
+                  Buffer& out = fenced_output(device, size_t{3} * 41);
+                  device.backend->feed_forward({&device.buffer(random_floats(random, size_t{3} * 40)), 3},
+                                               {{placed[0].get(), &bias},
+                                                has_up ? Linear{placed[1].get(), &bias} : Linear{},
+                                                placed[2].get(),
+                                                activation},
+                                               out);
+                  return read_fenced(device, out, size_t{3} * 41);
+                }))
+          << "activation " << static_cast<int>(activation) << ", up " << has_up;
+    }
+  }
+}
+
+TEST_F(Products, ExpertsMayHaveBiasesAndARouterItsOwnNormAndScales) {
+  constexpr int kHeld = 4;
+  const TestMatrix router(random, {f32, kExperts, 40});
+  const TestMatrix gate(random, {f32, 21, 40, kHeld});
+  const TestMatrix up(random, {f32, 21, 40, kHeld});
+  const TestMatrix down(random, {f32, 40, 21, kHeld});
+  const std::vector<float> inputs = random_floats(random, size_t{40} * kTiledMixture);
+  const auto mix = [&](Device device, size_t tokens, bool normalized) {
+    random.seed(4);
+    const auto vector = [&](int floats, float mean) {
+      return &device.buffer(random_floats(random, floats, 0.5F, mean));
+    };
+    const std::unique_ptr<Matrix> placed[] = {router.on(device), gate.on(device), up.on(device), down.on(device)};
+    const Input input{&device.buffer(std::span(inputs).last(40 * tokens)), static_cast<int>(tokens), vector(40, 1),
+                      1e-5F};
+    const Routing routing{placed[0].get(),     kUsed, normalized,         2, vector(40, 1),
+                          vector(kExperts, 0), 0.3F,  vector(kExperts, 1)};
+    const FeedForward experts{{placed[1].get(), vector(kHeld * 21, 0)},
+                              {placed[2].get(), vector(kHeld * 21, 0)},
+                              placed[3].get(),
+                              Activation::clamped_silu,
+                              vector(kHeld * 40, 0)};
+    Buffer& out = fenced_output(device, 40 * tokens);
+    device.backend->mix_experts(input, routing, experts, out);
+    return read_fenced(device, out, 40 * tokens);
+  };
+  for (const bool normalized : {true, false}) {
+    const std::vector<float> together = mix(gpu(), kTiledMixture, normalized);
+    EXPECT_TRUE(near(together, mix(cpu(), kTiledMixture, normalized), kFloats));
+    for (const size_t tokens : {1, 5}) {
+      EXPECT_TRUE(same_bits(mix(gpu(), tokens, normalized), std::span(together).last(40 * tokens))) << tokens;
     }
   }
 }
@@ -318,6 +399,23 @@ TEST_F(Products, TheLowerExpertWinsATie) {
     router[index] = router[index - 2 * row_bytes(f32, kWidth)];
   }
   expect_mixtures(mixture, kFloats, {1, 12, kTiledMixture});
+}
+
+// The tied experts lie in different subgroups, and some in one thread.
+TEST_F(Products, TiesAmongHundredsOfExpertsGoToTheLower) {
+  TestMatrix router(random, {f32, 257, 16});
+  for (size_t index = 8 * row_bytes(f32, 16); index < router.bytes.size(); ++index) {
+    router.bytes[index] = router.bytes[index - 8 * row_bytes(f32, 16)];
+  }
+  const TestMatrix stack(random, {f32, 16, 16, 257});
+  EXPECT_TRUE(agree(kFloats, [&](Device& device) {
+    const std::unique_ptr<Matrix> placed[] = {router.on(device), stack.on(device)};
+    const Matrix* each = placed[1].get();
+    Buffer& out = fenced_output(device, 48);
+    device.backend->mix_experts({&device.buffer(random_floats(random, 48)), 3}, {placed[0].get(), 10, false},
+                                {{each}, {each}, each}, out);
+    return read_fenced(device, out, 48);
+  }));
 }
 
 TEST_F(Products, ExpertsGiveARowTheSameBitsInAnyBatch) {

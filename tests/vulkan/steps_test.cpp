@@ -59,6 +59,41 @@ class Rows : public OnGpu {
     }
   }
 
+  void expect_norms(int rows, int width) {
+    for (const int parts : {0, 1, 2}) {
+      EXPECT_TRUE(agree(kFloats,
+                        [&](Device& device) {
+                          const size_t floats = size_t{1} * rows * width;
+                          Buffer& buffer = device.buffer(random_floats(random, floats + 3, 1, 2));
+                          const Norm norm{parts > 0 ? &values(device, width) : nullptr, 0.5F,
+                                          parts > 1 ? &values(device, width) : nullptr, parts > 1};
+                          device.backend->normalize(buffer, norm, rows, width);
+                          return device.read(buffer, floats + 3);
+                        }))
+          << rows << " rows of " << width << ", parts " << parts;
+    }
+  }
+
+  // Into a third buffer, into the gates from part of wider rows, and into the values with one gate for each row.
+  void expect_gating(Activation activation, int rows, int width) {
+    for (const int form : {0, 1, 2}) {
+      if (form == 2 && activation != Activation::sigmoid) continue;
+      EXPECT_TRUE(agree(
+          kFloats,
+          [&](Device& device) {
+            const size_t floats = size_t{1} * rows * width;
+            Buffer* const buffers[] = {&values(device, floats), &values(device, floats, 5),
+                                       &values(device, 3 * floats, 5)};
+            const Gating gating{
+                activation,           buffers[1], form == 2 ? 1 : width, buffers[2], form == 1 ? 3 * width : width,
+                form == 1 ? width : 0};
+            device.backend->gate(gating, *buffers[form], rows, width);
+            return device.read(*buffers[form], floats + 3);
+          }))
+          << "activation " << static_cast<int>(activation) << ", " << rows << " rows of " << width << ", form " << form;
+    }
+  }
+
   void expect_scaling(size_t floats) {
     for (const std::pair<float, float>& by : {std::pair{1.0F, 0.0F}, {0, 0}, {0.5F, 0}, {0.5F, 30}, {1, 0.1F}}) {
       EXPECT_TRUE(agree(1e-6F,
@@ -87,7 +122,7 @@ class Rows : public OnGpu {
 };
 
 TEST_F(Rows, RotationMatchesTheCpu) {
-  for (const int size : {2, 40, 64, 96, 256}) expect_rotation(3, 5, size, size);
+  for (const int size : {2, 40, 64, 96, 256, 512}) expect_rotation(3, 5, size, size);
   expect_rotation(1, 1, 96, 72);
   expect_rotation(2, 3, 64, 0);
   expect_rotation(0, 3, 64, 64);
@@ -97,6 +132,28 @@ TEST_F(Rows, RotationMatchesTheCpu) {
 TEST_F(Rows, AdditionMatchesTheCpu) {
   for (const int width : {1, 6, 64, 130, 2051}) expect_addition(3, width);
   expect_addition(0, 64);
+}
+
+TEST_F(Rows, NormsMatchTheCpu) {
+  for (const int width : {1, 64, 130, 2051}) expect_norms(3, width);
+  expect_norms(0, 64);
+}
+
+TEST_F(Rows, GatingMatchesTheCpu) {
+  for (const Activation activation : kActivations) expect_gating(activation, 3, 300);
+  for (const auto& [rows, width] : {std::pair{0, 64}, {3, 0}, {3, 1}}) expect_gating(Activation::sigmoid, rows, width);
+}
+
+TEST_F(Rows, CopiesAndWritesMayBePartialOrEmpty) {
+  Device device = gpu();
+  Buffer& to = device.buffer(std::vector<float>{1, 2, 3});
+  Buffer& none = device.output(0);
+  device.backend->copy(device.buffer(std::vector<float>{4, 5, 6, 7}), to, 2);
+  device.backend->copy(none, to, 0);
+  device.backend->copy(to, none, 0);
+  device.backend->write(to, {});
+  EXPECT_TRUE(device.read(none, 0).empty());
+  EXPECT_EQ(device.read(to, 3), (std::vector<float>{4, 5, 3}));
 }
 
 TEST_F(Rows, ScalingMatchesTheCpu) {
@@ -132,6 +189,8 @@ using NarrowRows = Narrow<Rows>;
 TEST_F(NarrowRows, RowsMayOutnumberTheGroups) {
   expect_rotation(60, 9, 40, 40);
   expect_addition(60, 130);
+  expect_norms(60, 130);
+  expect_gating(Activation::sigmoid, 9, 2000);
   expect_kept_rows(2500);
 }
 
@@ -258,6 +317,79 @@ TEST_F(Steps, DecodingSubmitsOnceAllocatesNothingAndReadsEachWeightOnce) {
 TEST_F(Steps, DecodingReadsOnlyTheChosenExperts) {
   use_experts();
   expect_lean_decoding(1);
+}
+
+// Models with recurrent layers, shared caches, sinks and the like.
+class ModernSteps : public Steps {
+ protected:
+  static constexpr int kTokens = 36;
+
+  // Each sequence keeps to one page of each group.
+  Batch batch_of(int first, int rows) const {
+    const std::vector<PageTable> tables(cache_windows(spec).size(), PageTable(3, 0));
+    return {{tokens.begin() + first, tokens.begin() + first + rows}, {{rows, first, rows, tables}}};
+  }
+  Capacity capacity_of(int rows) const { return {64, rows, rows, std::vector<int>(cache_windows(spec).size(), 2)}; }
+
+  std::vector<float> logits_of(const Device& device, const std::vector<int>& batches) const {
+    Shard shard = shard_on(*device.backend, WeightType::f16, capacity_of(kTokens));
+    LocalExecutor executor(shard);
+    std::vector<float> logits;
+    int first = 0;
+    for (const int rows : batches) {
+      executor.submit(batch_of(first, rows));
+      std::ranges::copy(executor.next(), std::back_inserter(logits));
+      first += rows;
+    }
+    return logits;
+  }
+};
+
+TEST_F(ModernSteps, EachKindMatchesTheCpuAndGivesTheSameBitsInAnyBatch) {
+  int index = 0;
+  for (const ModelSpec& kind : modern_specs()) {
+    SCOPED_TRACE(index++);
+    spec = kind;
+    const std::vector<float> whole = logits_of(gpu(), {kTokens});
+    EXPECT_TRUE(near(whole, logits_of(cpu(), {kTokens}), 1e-3F));
+    EXPECT_TRUE(same_bits(logits_of(gpu(), {15, 1, 1, 19}), whole));
+  }
+}
+
+TEST_F(ModernSteps, AnEncoderMatchesTheCpuWhateverATextsCompany) {
+  spec = tiny_encoder();
+  const auto encode = [&](const Device& device, bool has_company) {
+    Shard shard = shard_on(*device.backend, WeightType::f16, capacity_of(kTokens));
+    LocalExecutor executor(shard);
+    Batch batch = batch_of(0, has_company ? kTokens : 5);
+    batch.sequences = {{5, 0, 5, {{0}}}};
+    if (has_company) batch.sequences.push_back({kTokens - 5, 0, kTokens - 5, {{1}}});
+    batch.reads_hidden = true;
+    executor.submit(batch);
+    const auto hidden = executor.next();
+    return std::vector<float>(hidden.begin(), hidden.end());
+  };
+  const std::vector<float> together = encode(gpu(), true);
+  EXPECT_TRUE(near(together, encode(cpu(), true), 1e-3F));
+  EXPECT_TRUE(same_bits(encode(gpu(), false), std::span(together).first(size_t{5} * spec.width)));
+}
+
+TEST_F(ModernSteps, DecodingSubmitsOnceAndAllocatesNothing) {
+  const CacheShape states{KvType::f16, 4, 16, {2, 32, 4}};
+  const auto backend = vulkan::make_backend(tested_gpu(), {{1, 256, 96, 32, true, 5, 2, 6, 64, 101, 384, states}});
+  for (const ModelSpec& kind : modern_specs()) {
+    spec = kind;
+    Shard shard = shard_on(*backend, WeightType::f16, capacity_of(1));
+    LocalExecutor executor(shard);
+    backend->read(*shard.keys, 0);
+    const vulkan::Counters before = backend->counters();
+    for (const int position : {0, 16}) {
+      executor.submit(batch_of(position, 1));
+      executor.next();
+    }
+    EXPECT_EQ(backend->counters().submissions - before.submissions, 2);
+    EXPECT_EQ(backend->counters().allocations - before.allocations, 0);
+  }
 }
 
 using NarrowSteps = Narrow<Steps>;

@@ -34,7 +34,7 @@ void weigh_keys(Tile tile, uint kv_head, uint position) {
   }
   UNROLL for (uint query = 0; query < kQueries; ++query) {
     const uint own = position_of(tile, query);
-    const bool sees = query < tile.count && position <= own && position >= first_seen(own);
+    const bool sees = query < tile.count && position < end_seen(tile, own) && position >= first_seen(own);
     scores[query] = sees ? capped(scores[query] * scale, cap) : kLowest;
     const float most = subgroupMax(scores[query]);
     if (subgroupElect()) atomicMax(highest[query], ordered(floatBitsToInt(most)));

@@ -5,12 +5,13 @@
 #define THREADS 256
 #include "common.glsl"
 
-CONSTANTS(uint rows; uint width; uint quantizes; uint stage; float epsilon;);
+CONSTANTS(uint rows; uint width; uint quantizes; uint stage; uint activation; float epsilon;);
 
+#include "activation.glsl"
 #include "bytes.glsl"
 #include "reduce.glsl"
 
-const uint kPlain = 0, kNorm = 1, kSilu = 2, kGelu = 3;
+const uint kPlain = 0, kNorm = 1, kGate = 2, kLoneGate = 3;
 
 READS(0, float, values);
 READS(1, float, factors);  // the norm's weights, or the rows that the gate multiplies
@@ -18,11 +19,6 @@ WRITES(2, uvec4, encoded);
 
 shared uint magnitudes[THREADS];
 shared uint words[THREADS];
-
-float gated(float value) {
-  // (1 + tanh(y)) / 2 is the logistic function of 2y.
-  return logistic(value, stage == kSilu ? -value : -2 * 0.79788456 * value * (1 + 0.044715 * value * value));
-}
 
 float byte_sum(uvec4 bytes) {
   return dot(bytes_to_floats(bytes.x) + bytes_to_floats(bytes.y) + bytes_to_floats(bytes.z) + bytes_to_floats(bytes.w),
@@ -47,7 +43,7 @@ void main() {
     if (index < width) {
       own[part] = values[start + index];
       if (stage == kNorm) own[part] *= factor * factors[index];
-      if (stage >= kSilu) own[part] = gated(own[part]) * factors[start + index];
+      if (stage >= kGate) own[part] = gated(activation, own[part], stage == kGate ? factors[start + index] : 1);
     }
   }
   if (quantizes == 0) {

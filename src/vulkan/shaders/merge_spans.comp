@@ -3,8 +3,9 @@
 
 #define THREADS 64
 #include "common.glsl"
-#include "attention.glsl"
+#include "tiles.glsl"
 
+READS(0, float, sinks);
 READS(4, vec4, partials);
 WRITES(5, float, outputs);
 
@@ -19,15 +20,16 @@ void main() {
   const uint position = position_of(tile, query);
   const uint skipped = first_key(tile) / kSpan;
   const uint first = first_seen(position) / kSpan - skipped;
-  const uint last = position / kSpan - skipped;
-  float highest = kLowest;
+  const uint last = (end_seen(tile, position) - 1) / kSpan - skipped;
+  const float sink = has_sinks != 0 ? sinks[head] : kLowest;
+  float highest = sink;
   for (uint block = first; block <= last; block += kLoadsAtOnce) {
     UNROLL for (uint index = 0; index < kLoadsAtOnce; ++index) {
       highest = max(highest, partials[partial_start(tile, min(block + index, last), WORKGROUP.z, query) + kQuads].x);
     }
   }
   precise vec4 sum = vec4(0);
-  precise float total = 0;
+  precise float total = has_sinks != 0 ? exp(sink - highest) : 0;
   for (uint block = first; block <= last; block += kLoadsAtOnce) {
     vec4 values[kLoadsAtOnce];
     vec2 summaries[kLoadsAtOnce];

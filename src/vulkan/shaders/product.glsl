@@ -16,22 +16,24 @@ layout(constant_id = 4) const uint kTeamSlots = 1;
 const uint kSegments = 16;
 
 READS(2, uvec4, inputs);  // as encode.comp leaves them
-READS(3, float, bias);
-READS(4, uint, teams);  // as teams.comp leaves them, if there are listed_teams
+READS(3, float, bias);    // [member][row]
+READS(4, uint, teams);    // as teams.comp leaves them, if there are listed_teams
 WRITES(5, float, outputs);
 
 struct Team {
   uint first;
   uint count;
+  uint member;
   uint member_panel;  // where its matrix starts in the stack
 };
 
 Team team_at(uint index) {
   if (listed_teams == 0) {
     const uint first = first_slot + index * kTeamSlots;
-    return Team(first, min(kTeamSlots, end_slot - first), 0);
+    return Team(first, min(kTeamSlots, end_slot - first), 0, 0);
   }
-  return Team(teams[3 * index], teams[3 * index + 1], teams[3 * index + 2] * ((rows + kPanelRows - 1) / kPanelRows));
+  const uint member = teams[3 * index + 2];
+  return Team(teams[3 * index], teams[3 * index + 1], member, member * ((rows + kPanelRows - 1) / kPanelRows));
 }
 
 uint slot_of(Team team, uint place) {
@@ -93,8 +95,8 @@ float with_group(float before, Group weights, Group values) {
   return sum;
 }
 
-void put(uint slot, uint row, float total) {
+void put(Team team, uint slot, uint row, float total) {
   precise float result = total;
-  if (has_bias != 0) result += bias[row];
+  if (has_bias != 0) result += bias[team.member * rows + row];
   outputs[first_out + (slot - first_slot) * rows + row] = result;
 }

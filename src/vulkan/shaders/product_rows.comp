@@ -38,5 +38,5 @@ void main() {
   if (place >= team.count || first_row + lane >= rows) return;
   precise float total = 0;
   UNROLL for (uint part = 0; part < kSegments; ++part) total += segment_sums[place][part * kPanelRows + lane];
-  put(slot_of(team, place), first_row + lane, total);
+  put(team, slot_of(team, place), first_row + lane, total);
 }

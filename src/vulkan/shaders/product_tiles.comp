@@ -72,7 +72,7 @@ void main() {
       const uint slot = slot_of(team, first_place + place);
       UNROLL for (uint own = 0; own < kOwn; ++own) {
         const uint row = first_row + own * kPanelRows + lane;
-        if (is_bound(team, row, 1)) put(slot, row, totals[place][own]);
+        if (is_bound(team, row, 1)) put(team, slot, row, totals[place][own]);
       }
     }
   }

@@ -4,7 +4,7 @@
 #define THREADS 64
 #include "common.glsl"
 
-CONSTANTS(uint experts; uint used; uint normalized; int first_expert; int members;);
+CONSTANTS(uint experts; uint used; uint normalized; int first_expert; int members; uint has_scales; float factor;);
 
 #include "choice.glsl"
 #include "reduce.glsl"
@@ -14,6 +14,7 @@ const float kTaken = 2 * kLowest;
 
 READS(0, float, scores);
 WRITES(1, Choice, choices);
+READS(2, float, scales);
 
 // A thread touches only its own experts, and its own choices.
 shared float left[kMostExperts];
@@ -21,7 +22,7 @@ shared float left[kMostExperts];
 void main() {
   const uint row = WORKGROUP.x;
   for (uint expert = THREAD; expert < experts; expert += THREADS) {
-    const float score = scores[row * experts + expert];
+    const float score = scores[row * experts + expert] * factor;
     left[expert] = score > kLowest ? score : kLowest;
   }
   float top = 0;
@@ -43,7 +44,9 @@ void main() {
     total += weight;
     const int member = int(chosen) - first_expert;
     if (choice % THREADS == THREAD) {
-      choices[row * used + choice] = Choice(member >= 0 && member < members ? member : -1, weight);
+      const bool is_held = member >= 0 && member < members;
+      choices[row * used + choice] =
+          Choice(is_held ? member : -1, is_held && has_scales != 0 ? weight * scales[chosen] : weight);
     }
   }
   float others = 0;
