@@ -20,7 +20,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # No program that the tests start sees this machine's GPU, unless its test names a driver.
 os.environ.update(only_driver(ROOT / "tests" / "no_such_driver.json"))
-os.environ["MESA_SHADER_CACHE_DIR"] = str(ROOT / "build" / "mesa_shaders")
+os.environ["MESA_SHADER_CACHE_DIR"] = str(ROOT / "build" / "mesa_shaders_8")  # where the C++ tests left theirs
 
 
 class Caravan:

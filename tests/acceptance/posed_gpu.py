@@ -18,7 +18,8 @@ def lavapipe():
     """Variables that show Caravan one software device."""
     if not LAVAPIPE.exists():
         pytest.skip("lavapipe is not installed")
-    return only_driver(LAVAPIPE)
+    # The width that the shaders in Mesa's cache were compiled for.
+    return only_driver(LAVAPIPE) | {"LP_NATIVE_VECTOR_WIDTH": "256"}
 
 
 class PosedGpu:

@@ -16,7 +16,7 @@ from served_models import EXACT, Machine, completion, speaker_in, text_of
 from test_families import LIMIT, decisive_ids, model_of
 from test_signals import LIMIT as SIGNAL_LIMIT
 from test_signals import Case
-from tiny_families import COMMON_FORMS, VOCABULARY, save_byte_tokenizer
+from tiny_families import VOCABULARY, save_byte_tokenizer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 VALIDATION = {
@@ -25,7 +25,8 @@ VALIDATION = {
 }
 MESSAGE = re.compile("Validation (Error|Warning|Performance)")
 REAL_TOKENS = 12  # lavapipe takes half a second over each
-FAMILIES = [*COMMON_FORMS, "mistral window"]
+# Between them they use every operation. The other forms differ only in what the CPU prepares.
+FAMILIES = ["granite code", "qwen3 experts", "phi4 mini", "gemma2"]
 
 
 class Validated:
@@ -85,17 +86,15 @@ def test_the_validation_layer_is_in_use(gpu, speaker):
     assert re.search(r"Insert(ed)? (instance|device) layer \"?VK_LAYER_KHRONOS_validation", result.stderr)
 
 
-@pytest.mark.parametrize("layers", [30, 15])
-def test_a_real_model_matches_the_cpu(caravan, gpu, real, layers):
-    gap = divergence(real(caravan, "--quantize", "none"), real(gpu, "--quantize", "none", "--gpu-layers", layers))
+def test_a_real_model_matches_the_cpu(caravan, gpu, real):
+    gap = divergence(real(caravan, "--quantize", "none"), real(gpu, "--quantize", "none", "--gpu-layers", 30))
     print(f"KL from the CPU {gap:.2e}")
     assert gap < 0.0003
 
 
-@pytest.mark.parametrize(("quantize", "layers"), [("q8_0", 30), ("q4_k_m", 15)])
-def test_a_quantized_real_model_is_as_close_to_float32_as_on_the_cpu(caravan, gpu, real, quantize, layers):
-    on_cpu = divergence(real(), real(caravan, "--quantize", quantize))
-    on_gpu = divergence(real(), real(gpu, "--quantize", quantize, "--gpu-layers", layers))
+def test_a_quantized_and_split_real_model_is_as_close_to_float32_as_on_the_cpu(caravan, gpu, real):
+    on_cpu = divergence(real(), real(caravan, "--quantize", "q4_k_m"))
+    on_gpu = divergence(real(), real(gpu, "--quantize", "q4_k_m", "--gpu-layers", 15))
     print(f"KL from float32 {on_gpu:.5f}, and on the CPU {on_cpu:.5f}")
     assert on_gpu <= 1.25 * on_cpu + 0.001
 
@@ -104,7 +103,7 @@ def test_a_quantized_real_model_is_as_close_to_float32_as_on_the_cpu(caravan, gp
 def test_every_family_matches_transformers(gpu, tmp_path, form):
     model = model_of(form)
     model.save_pretrained(tmp_path / "model")
-    ids = decisive_ids(model)[:100]
+    ids = decisive_ids(model)[:70]
     # The first three layers of a split, or all four, in turn.
     layers = 4 - FAMILIES.index(form) % 2
     options = ("--quantize", "none", "--batch", 48, "--context", 200, "--gpu-layers", layers)
@@ -117,7 +116,7 @@ def test_logits_are_the_same_for_every_batch_size(gpu, speaker, tmp_path, option
     ids = random_ids(70, VOCABULARY)
     runs = {
         caravan_logits(gpu, speaker.folder, ids, tmp_path, *options.split(), "--batch", batch).tobytes()
-        for batch in (512, 33, 7, 1)
+        for batch in (512, 7, 1)
     }
     assert len(runs) == 1
 

@@ -30,16 +30,24 @@ endif()
 
 foreach(size 4 8 16)
   math(EXPR bits "32 * ${size}")
-  # Mesa's cache of compiled shaders is not to be shared between widths.
+  # Mesa's cache of compiled shaders is not to be shared between widths. The acceptance tests use that of 8 too.
   set(subgroups_of_${size} VK_ICD_FILENAMES=${lavapipe} VK_DRIVER_FILES=${lavapipe} LP_NATIVE_VECTOR_WIDTH=${bits}
-                           MESA_SHADER_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/shaders_${size})
+                           MESA_SHADER_CACHE_DIR=${PROJECT_BINARY_DIR}/mesa_shaders_${size})
 endforeach()
-# Compiling shaders takes most of the time, and the stand-in for integer dot products does not depend on the width.
+# Compiling shaders takes most of the time. So one size runs everything, and the other two each operation and each
+# weight type, with few shapes.
+string(JOIN : at_every_size
+  Gpu.* Rows.*MatchesTheCpu Rows.NormsMatchTheCpu Rows.KeptRows* Rows.Copies*
+  Products.EveryTypeMatchesItsDecodedValuesForOneToken Products.ARowOfFloats* Products.ATableMayBeVeryWide*
+  Products.EveryActivation* Products.ExpertsMayHaveBiases* Products.TiesAmongHundreds*
+  Attention.Sinks* Attention.TokensMaySee* Attention.BothCacheTypes* Recurrence.MatchesTheCpu*)
+# The stand-in for integer dot products does not depend on the size.
 set(stand_in NarrowProducts.EveryQuantizedTypeDoesWithoutIntegerDotProducts)
-caravan_validated(vulkan_subgroups_of_4 * ${subgroups_of_4})
-caravan_validated(vulkan_subgroups_of_8 -${stand_in} ${subgroups_of_8})
-caravan_validated(vulkan_subgroups_of_16 -${stand_in} ${subgroups_of_16})
-set_tests_properties(vulkan_subgroups_of_4 vulkan_subgroups_of_8 vulkan_subgroups_of_16 PROPERTIES COST 60)
+caravan_validated(vulkan_subgroups_of_4 ${at_every_size}:${stand_in} ${subgroups_of_4})
+caravan_validated(vulkan_subgroups_of_8 -Narrow* ${subgroups_of_8})
+caravan_validated(vulkan_subgroups_of_16 ${at_every_size} ${subgroups_of_16})
+set_tests_properties(vulkan_subgroups_of_8 PROPERTIES COST 120)
+set_tests_properties(vulkan_subgroups_of_4 vulkan_subgroups_of_16 PROPERTIES COST 30)
 
 # The first layer is nearest to the program. Loaders differ in which of these variables gives the order.
 set(system_layers /usr/share/vulkan/explicit_layer.d)
