@@ -36,12 +36,13 @@ uint64_t checked_end(const std::vector<StoredTensor>& stored, const std::string&
     if (tensor.offset > kLargestExtent || tensor.row_gap > kLargestExtent / std::max<uint64_t>(tensor.info.rows(), 1)) {
       fail("{} is damaged: tensor '{}' has an impossible offset", path, printable(tensor.name));
     }
-    if (tensor.info.bytes() > 0 && tensor.obstacle.empty()) by_offset.emplace(tensor.offset, &tensor);
+    if (tensor.bytes() > 0 && (tensor.obstacle.empty() || tensor.holds_bytes))
+      by_offset.emplace(tensor.offset, &tensor);
   }
   uint64_t end = 0;
   for (const auto& [offset, tensor] : by_offset) {
     if (apart && offset < end) fail("{} is damaged: tensor '{}' overlaps another", path, printable(tensor->name));
-    end = std::max(end, offset + tensor->info.bytes() + (tensor->info.rows() - 1) * tensor->row_gap);
+    end = std::max(end, offset + tensor->bytes() + (tensor->info.rows() - 1) * tensor->row_gap);
   }
   return end;
 }
@@ -64,8 +65,8 @@ void FileTensors::add_file(File file, uint64_t data_start, std::vector<StoredTen
     if (!table_.emplace(tensor.name, std::move(tensor.info)).second) {
       fail("{} is damaged: the model has two tensors named '{}'", path, printable(tensor.name));
     }
-    places_.emplace(std::move(tensor.name),
-                    Place{files_.size(), data_start + tensor.offset, tensor.row_gap, std::move(tensor.obstacle)});
+    places_.emplace(std::move(tensor.name), Place{files_.size(), data_start + tensor.offset, tensor.row_gap,
+                                                  std::move(tensor.obstacle), tensor.holds_bytes});
   }
   files_.push_back(std::move(file));
 }
@@ -95,6 +96,16 @@ void FileTensors::read_rows(const std::string& name, int64_t first_row, std::spa
     const uint64_t row = first_row + done / stride;
     files_[place.file].read(place.offset + row * (stride + place.row_gap), out.subspan(done, piece));
   }
+}
+
+void FileTensors::read_bytes(const std::string& name, uint64_t first, std::span<std::byte> out) const {
+  const TensorInfo& info = table_.at(name);
+  if (!holds_bytes(name) || first + out.size() > static_cast<uint64_t>(info.rows() * info.columns())) {
+    fail("cannot read {} bytes from byte {} of tensor '{}'", out.size(), first, name);
+  }
+  allow_interruption();
+  const Place& place = places_.at(name);
+  files_[place.file].read(place.offset + first, out);
 }
 
 std::string unreadable_type(std::string_view type) {

@@ -17,6 +17,9 @@ struct StoredTensor {
   uint64_t row_gap = 0;  // bytes between one row's end and the next one's start
   // Why it cannot be read, if so, as words that follow its name. It is still listed, since the model may not need it.
   std::string obstacle;
+  bool holds_bytes = false;  // one for each value, which only read_bytes gives
+
+  uint64_t bytes() const { return holds_bytes ? info.rows() * info.columns() : info.bytes(); }
 };
 
 // What a file must prove about the places of its tensors.
@@ -34,6 +37,9 @@ class FileTensors final : public TensorSource {
   // Throws what reading the tensor would, if it has an obstacle. An absent tensor has none.
   void check_readable(const std::string& name) const;
 
+  bool holds_bytes(const std::string& name) const { return places_.contains(name) && places_.at(name).holds_bytes; }
+  void read_bytes(const std::string& name, uint64_t first, std::span<std::byte> out) const;
+
   const TensorTable& tensors() const override { return table_; }
   void read_rows(const std::string& name, int64_t first_row, std::span<std::byte> out) const override;
 
@@ -43,6 +49,7 @@ class FileTensors final : public TensorSource {
     uint64_t offset;
     uint64_t row_gap;
     std::string obstacle;
+    bool holds_bytes;
   };
 
   std::vector<File> files_;

@@ -37,16 +37,18 @@ StoredTensor parse_tensor(const std::string& name, const Json& entry, const std:
     fail("{} is damaged: tensor '{}' lacks a valid dtype, shape or data_offsets", path, printable(name));
   }
   const std::optional<WeightType> type = type_named(dtype->get<std::string>());
-  if (!type) {
-    return {.name = name, .info = {.shape = std::move(*shape)}, .obstacle = unreadable_type(dtype->get<std::string>())};
-  }
+  StoredTensor tensor{name, {type.value_or(WeightType::f32), std::move(*shape)}};
+  if (!type) tensor.obstacle = unreadable_type(dtype->get<std::string>());
+  tensor.holds_bytes = *dtype == "U8";
+  if (!type && !tensor.holds_bytes) return tensor;
   // Unsigned, so that an impossible shape only wraps around. FileTensors refuses it.
-  uint64_t bytes = type_info(*type).block_bytes;
-  for (const int64_t length : *shape) bytes *= length;
+  uint64_t bytes = type ? type_info(*type).block_bytes : 1;
+  for (const int64_t length : tensor.info.shape) bytes *= length;
   if (static_cast<uint64_t>(range->back() - range->front()) != bytes) {
     fail("{} is damaged: the shape of tensor '{}' does not match its data_offsets", path, printable(name));
   }
-  return {name, {*type, std::move(*shape)}, static_cast<uint64_t>(range->front())};
+  tensor.offset = range->front();
+  return tensor;
 }
 
 }  // namespace

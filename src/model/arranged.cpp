@@ -1,6 +1,7 @@
 #include "model/arranged.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "base/error.h"
@@ -10,8 +11,18 @@
 namespace caravan {
 namespace {
 
-constexpr std::string_view kVisionPrefixes[] = {
-    "vision_tower.", "multi_modal_projector.", "model.vision_tower.", "model.multi_modal_projector.", "v.", "mm."};
+// Towers for images and sound, and layers that guess further tokens. Each may follow "model.".
+constexpr std::string_view kUnreadPrefixes[] = {"vision_tower.",
+                                                "multi_modal_projector.",
+                                                "visual.",
+                                                "vision_embedder.",
+                                                "embed_vision.",
+                                                "audio_tower.",
+                                                "embed_audio.",
+                                                "mtp.",
+                                                "v.",
+                                                "a.",
+                                                "mm."};
 // Where the text model lies in a checkpoint with a vision tower, and what that becomes.
 constexpr std::pair<std::string_view, std::string_view> kTextPrefixes[] = {{"language_model.", ""},
                                                                            {"model.language_model.", "model."}};
@@ -36,24 +47,55 @@ constexpr ExpertStorage kExpertStorages[] = {
      "output_linear.weight"},
     {"model.layers.{0}.block_sparse_moe.", "router.weight", "experts.gate_up_proj", "experts.gate_up_proj",
      "experts.down_proj"},
+    {"model.layers.{0}.", "router.proj.weight", "experts.gate_up_proj", "experts.gate_up_proj", "experts.down_proj"},
     {"blk.{0}.", "ffn_gate_inp.weight", "ffn_gate.{1}.weight", "ffn_up.{1}.weight", "ffn_down.{1}.weight"},
     {"blk.{0}.", "ffn_gate_inp.weight", "ffn_gate_up_exps.weight", "ffn_gate_up_exps.weight", "ffn_down_exps.weight"},
 };
 
+// A GGUF tensor that holds the rows of these, one after the other.
+struct Merger {
+  std::string_view whole;
+  std::array<std::string_view, 3> parts;
+};
+
+constexpr Merger kMergers[] = {
+    {"attn_qkv_gate.weight", {"attn_qkv.weight", "attn_gate.weight"}},
+    {"ssm_beta_alpha.weight", {"ssm_beta.weight", "ssm_alpha.weight"}},
+    {"attn_qkv.weight", {"attn_q.weight", "attn_k.weight", "attn_v.weight"}},
+    {"ssm_dt", {"ssm_dt.bias"}},
+};
+
+// Files may hold these for a layer that reads another's cache.
+constexpr std::string_view kKeyValueParts[] = {"blk.{}.attn_k.",
+                                               "blk.{}.attn_v.",
+                                               "blk.{}.attn_k_norm.",
+                                               "model.layers.{}.self_attn.k_proj.",
+                                               "model.layers.{}.self_attn.v_proj.",
+                                               "model.layers.{}.self_attn.k_norm."};
+
 class ArrangedSource final : public TensorSource {
  public:
   ArrangedSource(std::unique_ptr<TensorSource> source, const ModelSpec& spec) : source_(std::move(source)) {
-    const bool may_have_vision = !family_named(spec.family).text_only_name.empty();
+    const bool may_have_towers = !family_named(spec.family).text_only_name.empty();
     for (const auto& [name, info] : source_->tensors()) {
-      const std::string shown = may_have_vision ? text_name(name) : name;
+      const std::string shown = may_have_towers ? text_model_name(name) : name;
       if (!shown.empty()) show(shown, info, {{name, 0}});
     }
+    hide_unused(spec);
     std::set<std::string> absorbed;
+    Shapes wanted;
     for (const TensorSpec& tensor : tensor_specs(spec)) {
+      wanted[tensor.name] = shape_of(spec, tensor);
+      if (tensor.role == Role::delta_taps || tensor.role == Role::shared_weight) {
+        for (const std::string& name : {tensor.name, tensor.hugging_face_name}) squeeze(name, wanted[tensor.name]);
+      }
       if (tensor.layer < 0 || spec.layers[tensor.layer].experts.count == 0) continue;
       if (const ExpertStorage* storage = storage_of(tensor.layer)) arrange(spec, tensor, *storage, absorbed);
     }
     for (const std::string& name : absorbed) tensors_.erase(name);
+    for (int layer = 0; layer < std::ssize(spec.layers); ++layer) {
+      for (const Merger& merger : kMergers) take_apart(merger, layer, wanted);
+    }
   }
 
   const TensorTable& tensors() const override { return tensors_; }
@@ -79,13 +121,56 @@ class ArrangedSource final : public TensorSource {
     int64_t first_row;
   };
 
-  // Empty for a tensor of the vision tower.
-  static std::string text_name(const std::string& name) {
-    if (std::ranges::any_of(kVisionPrefixes, [&](auto prefix) { return name.starts_with(prefix); })) return {};
-    for (const auto& [from, to] : kTextPrefixes) {
-      if (name.starts_with(from)) return std::string(to) + name.substr(from.size());
+  using Shapes = std::map<std::string, std::vector<int64_t>>;
+
+  bool shows_any(const std::string& prefix) const {
+    const auto first = tensors_.lower_bound(prefix);
+    return first != tensors_.end() && first->first.starts_with(prefix);
+  }
+
+  void hide(const std::string& prefix) {
+    while (shows_any(prefix)) tensors_.erase(tensors_.lower_bound(prefix));
+  }
+
+  void hide_unused(const ModelSpec& spec) {
+    for (size_t layer = 0; layer < spec.layers.size(); ++layer) {
+      if (spec.layers[layer].has_cache()) continue;
+      for (const std::string_view part : kKeyValueParts) hide(fmt::format(fmt::runtime(part), layer));
     }
-    return name;
+    for (size_t layer = spec.layers.size(); shows_any(fmt::format("blk.{}.nextn.", layer)); ++layer) {
+      hide(fmt::format("blk.{}.", layer));
+    }
+  }
+
+  // Files differ in their axes of length one.
+  void squeeze(const std::string& name, const std::vector<int64_t>& shape) {
+    const auto found = tensors_.find(name);
+    if (found == tensors_.end() || found->second.rows() != shape[0] || found->second.columns() != shape[1]) return;
+    found->second.shape = shape;
+  }
+
+  void take_apart(const Merger& merger, int layer, const Shapes& wanted) {
+    const auto in_layer = [&](std::string_view part) { return fmt::format("blk.{}.{}", layer, part); };
+    const std::string whole = in_layer(merger.whole);
+    if (!tensors_.contains(whole) || wanted.contains(whole)) return;
+    std::vector<int64_t> shape;
+    for (const std::string_view part : merger.parts) {
+      if (part.empty()) continue;
+      const auto found = wanted.find(in_layer(part));
+      if (found == wanted.end() || tensors_.contains(found->first)) return;
+      const int64_t before = shape.empty() ? 0 : shape[0];
+      shape = found->second;
+      shape[0] += before;
+    }
+    const WeightType type = checked_tensor(tensors_, whole, shape).type;
+    Piece piece = pieces_.at(whole)[0];
+    for (const std::string_view part : merger.parts) {
+      if (part.empty()) continue;
+      const TensorInfo info = {type, wanted.at(in_layer(part))};
+      show(in_layer(part), info, {piece});
+      piece.first_row += info.rows();
+    }
+    tensors_.erase(whole);
   }
 
   static std::string stored_name(const ExpertStorage& storage, std::string_view part, int layer, int expert) {
@@ -94,7 +179,7 @@ class ArrangedSource final : public TensorSource {
 
   const ExpertStorage* storage_of(int layer) const {
     for (const ExpertStorage& storage : kExpertStorages) {
-      if (source_->tensors().contains(stored_name(storage, storage.gate, layer, 0))) return &storage;
+      if (tensors_.contains(stored_name(storage, storage.gate, layer, 0))) return &storage;
     }
     return nullptr;
   }
@@ -122,9 +207,9 @@ class ArrangedSource final : public TensorSource {
     std::set<WeightType> types;
     for (int expert = 0; expert < std::max(1, tensor.experts); ++expert) {
       const std::string name = stored_name(storage, part, tensor.layer, expert);
-      types.insert(checked_tensor(source_->tensors(), name, stored_shape).type);
+      types.insert(checked_tensor(tensors_, name, stored_shape).type);
       const int64_t within = is_fused && tensor.role == Role::up ? shape[1] : 0;
-      pieces.push_back({name, is_apart ? 0 : expert * stored_shape[1] + within});
+      pieces.push_back({pieces_.at(name)[0].name, is_apart ? 0 : expert * stored_shape[1] + within});
       if (name != shown) absorbed.insert(name);
     }
     if (types.size() > 1) fail("The experts of layer {} are stored in different types.", tensor.layer);
@@ -137,6 +222,16 @@ class ArrangedSource final : public TensorSource {
 };
 
 }  // namespace
+
+std::string text_model_name(const std::string& name) {
+  constexpr std::string_view kModel = "model.";
+  const std::string_view inner = std::string_view(name).substr(name.starts_with(kModel) ? kModel.size() : 0);
+  if (std::ranges::any_of(kUnreadPrefixes, [&](auto prefix) { return inner.starts_with(prefix); })) return {};
+  for (const auto& [from, to] : kTextPrefixes) {
+    if (name.starts_with(from)) return std::string(to) + name.substr(from.size());
+  }
+  return name;
+}
 
 std::unique_ptr<TensorSource> arranged(std::unique_ptr<TensorSource> source, const ModelSpec& spec) {
   return std::make_unique<ArrangedSource>(std::move(source), spec);

@@ -25,6 +25,19 @@ Config::Config(const Json& object, const char* name, const Family* family) : obj
   if (!object.is_object()) fail("{} must hold an object.", name);
 }
 
+Config Config::parsed(std::string_view text) {
+  auto object = std::make_shared<const Json>(Json::parse(text));
+  Config config(*object, "A family's default");
+  config.owned_ = std::move(object);
+  return config;
+}
+
+std::vector<std::string> Config::keys() const {
+  std::vector<std::string> names;
+  for (const auto& [name, value] : object_->get_ref<const Json::object_t&>()) names.push_back(name);
+  return names;
+}
+
 const Json* Config::find(const char* key) const {
   const auto found = object_->find(key);
   return found == object_->end() || found->is_null() ? nullptr : &*found;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,7 +15,10 @@ namespace caravan {
 class Config {
  public:
   Config(const Json& object, const char* name, const Family* family = nullptr);
+  // One that owns its object.
+  static Config parsed(std::string_view text);
 
+  std::vector<std::string> keys() const;
   bool has(const char* key) const { return find(key) != nullptr; }
   // Whether the family reads this optional key.
   bool reads(const char* key) const { return family_ != nullptr && family_->setting(key) != nullptr; }
@@ -42,6 +46,7 @@ class Config {
 
   const Json* object_;
   const Family* family_;
+  std::shared_ptr<const Json> owned_;
 };
 
 }  // namespace caravan

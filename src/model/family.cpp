@@ -15,6 +15,49 @@ std::vector<Setting> joined(std::vector<Setting> shared, const std::vector<Setti
   return shared;
 }
 
+Family qwen3_5(Family family) {
+  family.settings = joined(family.settings, {{"vocab_size", 248320},
+                                             {"max_position_embeddings", 32768},
+                                             {"head_dim", 256},
+                                             {"partial_rotary_factor", 0.25},
+                                             {"attention_bias", 0},
+                                             {"layer_types", kOff},
+                                             {"full_attention_interval", 4},
+                                             {"linear_conv_kernel_dim", 4},
+                                             {"linear_key_head_dim", 128},
+                                             {"linear_value_head_dim", 128},
+                                             {"linear_num_key_heads", 16},
+                                             {"linear_num_value_heads", 32}});
+  family.head_norms = family.norms_less_one = family.gated_heads = true;
+  family.feed_forward_norm = "post_attention_norm";
+  return family;
+}
+
+Family gemma4(Family family) {
+  family.architecture = "gemma4";
+  family.settings = joined(family.settings, {{"vocab_size", 262144},
+                                             {"num_attention_heads", 8},
+                                             {"num_key_value_heads", 4},
+                                             {"head_dim", 256},
+                                             {"global_head_dim", 512},
+                                             {"tie_word_embeddings", 1},
+                                             {"attention_bias", 0},
+                                             {"layer_types", kOff},
+                                             {"rope_theta", 1e6},
+                                             {"rope_local_base_freq", 1e4},
+                                             {"final_logit_softcapping", kOff},
+                                             {"use_bidirectional_attention", kOff},
+                                             {"attention_k_eq_v", 0},
+                                             {"num_kv_shared_layers", 0},
+                                             {"use_double_wide_mlp", 0}});
+  family.activation = Activation::gelu;
+  family.head_norms = family.post_norms = family.scales_embedding = true;
+  family.value_norm = family.scales_output = family.unscaled_scores = family.ends_without_window = true;
+  family.window_period = 6;
+  family.usual_rope = R"({"full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25}})";
+  return family;
+}
+
 // Of several families with one GGUF architecture, the first stands for them all.
 std::vector<Family> make_families() {
   const std::vector<Setting> qwen = {
@@ -72,6 +115,19 @@ std::vector<Family> make_families() {
                                  {"decoder_sparse_step", 1},
                                  {"mlp_only_layers", kOff}}),
        .head_norms = true},
+      qwen3_5({.name = "qwen3_5",
+               .architecture = "qwen35",
+               .settings = {{"num_key_value_heads", 4}},
+               .text_only_name = "qwen3_5_text"}),
+      qwen3_5({.name = "qwen3_5_moe",
+               .architecture = "qwen35moe",
+               .settings = {{"num_key_value_heads", 2},
+                            {"intermediate_size", 512},  // of no layer, so its configs leave it out
+                            {"num_local_experts", 256},
+                            {"num_experts_per_tok", 8},
+                            {"moe_intermediate_size", 512},
+                            {"shared_expert_intermediate_size", 512}},
+               .text_only_name = "qwen3_5_moe_text"}),
       {.name = "granite",
        .architecture = "granite",
        .settings = joined(granite, {{"mlp_bias", 0}}),
@@ -116,6 +172,35 @@ std::vector<Family> make_families() {
        .window_period = 6,
        .layers_of_odd_scale = 62,
        .text_only_name = "gemma3_text"},
+      gemma4({.name = "gemma4",
+              .settings = {{"max_position_embeddings", 131072},
+                           {"sliding_window", 512},
+                           {"hidden_size_per_layer_input", 256},
+                           {"enable_moe_block", 0}},
+              .text_only_name = "gemma4_text"}),
+      gemma4({.name = "gemma4_unified",
+              .settings = {{"max_position_embeddings", 262144}, {"sliding_window", 1024}},
+              .text_only_name = "gemma4_unified_text"}),
+      {.name = "gpt_oss",
+       .architecture = "gpt-oss",
+       .settings = {{"max_position_embeddings", 131072},
+                    {"num_key_value_heads", 8},
+                    {"head_dim", 64},
+                    {"rms_norm_eps", 1e-5},
+                    {"rope_theta", 150000},
+                    {"truncate", 0},  // its GGUF files were published before there was a key
+                    {"attention_bias", 1},
+                    {"sliding_window", 128},
+                    {"layer_types", kOff},
+                    {"num_local_experts", 128},
+                    {"num_experts_per_tok", 4}},
+       .activation = Activation::clamped_silu,
+       .window_period = 2,
+       .feed_forward_norm = "post_attention_norm",
+       .usual_rope =
+           R"({"rope_type": "yarn", "factor": 32, "truncate": false, "original_max_position_embeddings": 4096})",
+       .sinks = true,
+       .interleaves_experts = true},
   };
 }
 
@@ -140,8 +225,9 @@ constexpr Refusal kRefusals[] = {
     {"qwen2_vl", "Qwen2-VL, which reads images", "qwen2.5:7b, for text"},
     {"qwen2_5_vl", "Qwen2.5-VL, which reads images", "qwen2.5:7b, for text"},
     {"qwen2vl", "Qwen2-VL, which reads images", "qwen2.5:7b, for text"},
-    {"qwen", "a kind of Qwen that Caravan lacks", "qwen3:4b, or qwen3:30b-a3b for a mixture of experts"},
-    {"gemma", "a kind of Gemma that Caravan lacks", "gemma3:4b"},
+    {"qwen", "a kind of Qwen that Caravan lacks", "qwen3.5:4b, or qwen3.5:35b-a3b for a mixture of experts"},
+    {"gemma", "a kind of Gemma that Caravan lacks", "gemma4:e4b"},
+    {"gptoss", "gpt-oss in Ollama's own arrangement", "unsloth/gpt-oss-20b-GGUF, the same model in the usual one"},
     {"gpt_bigcode", "the design of StarCoder and the large Granite Code models", "granite-code:8b"},
     {"starcoder", "the design of StarCoder and the large Granite Code models", "granite-code:8b"},
     {"granite", "a kind of Granite that Caravan lacks", "granite3.3:2b"},
@@ -184,7 +270,7 @@ const Family& family_of_architecture(std::string_view architecture, bool has_exp
   for (const Family& family : families()) {
     if (family.architecture != architecture) continue;
     if (family.has_experts() == has_experts) return family;
-    nearest = &family;
+    if (nearest == nullptr) nearest = &family;
   }
   if (nearest == nullptr) refuse(architecture);
   return *nearest;

@@ -34,10 +34,22 @@ struct Family {
   // The model_type of the text model alone, where `name` is that of one with a vision tower, which is left unused.
   std::string_view text_only_name;
   std::string_view feed_forward_norm = "ffn_norm";  // its name in GGUF
+  std::string_view usual_rope;                      // config.json's rope_parameters, where they are absent
+  bool gated_heads = false;                         // see LayerSpec for these four
+  bool sinks = false;
+  bool value_norm = false;
+  bool scales_output = false;
+  bool unscaled_scores = false;
+  bool ends_without_window = false;  // whatever config.json says of the last layer
+  bool interleaves_experts = false;  // they have biases; see model/interleaved_experts.h
 
   const Setting* setting(std::string_view key) const;
   std::optional<double> default_of(std::string_view key) const;
   bool has_experts() const { return setting("num_experts_per_tok") != nullptr; }
+  bool has_delta_rule() const { return setting("linear_num_key_heads") != nullptr; }
+  bool has_local_rope() const { return setting("rope_local_base_freq") != nullptr; }
+  // Its layers with a window have heads of another size, and its last layers may share earlier ones' caches.
+  bool has_two_head_sizes() const { return setting("global_head_dim") != nullptr; }
 };
 
 // These throw for what Caravan cannot run, and name the nearest model that it can.

@@ -49,7 +49,7 @@ struct Place {
 bool stays_f32(std::string_view name, const TensorInfo& info) {
   if (name == "token_types.weight" || name == "position_embd.weight") return true;
   return info.shape.size() < 2 || !name.ends_with(".weight") || name.starts_with("rope_") ||
-         Place(name).kind.starts_with("ffn_gate_inp");
+         Place(name).kind.starts_with("ffn_gate_inp") || Place(name).kind == "ssm_conv1d";
 }
 
 // `wanted`, or the nearest type whose blocks divide the rows.
@@ -117,11 +117,14 @@ std::optional<Mix> mix_named(std::string_view name) {
 
 int file_type_of(Mix mix) { return recipe_of(mix).file_type; }
 
+bool is_trained_quantized(const TensorInfo& info) { return info.type == mxfp4 && info.shape.size() == 3; }
+
 TensorTable in_mix(const ModelSpec& spec, const TensorTable& stored, Mix mix) {
   const bool has_eight_experts = std::ranges::any_of(
       stored, [](const auto& tensor) { return tensor.second.shape.size() == 3 && tensor.second.shape[0] == 8; });
   TensorTable tensors = stored;
   for (auto& [name, info] : tensors) {
+    if (is_trained_quantized(info)) continue;
     const WeightType wanted = customary_type(spec, recipe_of(mix), Place(name), has_eight_experts);
     info.type = stays_f32(name, info) ? f32 : fitting(wanted, info);
   }

@@ -18,6 +18,9 @@ std::optional<Mix> mix_named(std::string_view name);
 // The value of GGUF's general.file_type.
 int file_type_of(Mix mix);
 
+// Experts in MXFP4, which no other type would improve. Every mix keeps them.
+bool is_trained_quantized(const TensorInfo& info);
+
 // `stored` with the types of the mix. Goes by GGUF's names and by shapes alone, so a new family needs nothing here.
 TensorTable in_mix(const ModelSpec& spec, const TensorTable& stored, Mix mix);
 

@@ -19,6 +19,13 @@ class KeyWriter {
   }
   void count(std::string_view key, int64_t value) { set(key, value); }
   void real(std::string_view key, double value) { set(key, value); }
+  // One count if all layers agree, and else one for each.
+  template <class Count>
+  void per_layer(std::string_view key, const std::vector<LayerSpec>& layers, const Count& count_in) {
+    std::vector<int64_t> counts(layers.size());
+    std::ranges::transform(layers, counts.begin(), count_in);
+    set(key, std::ranges::count(counts, counts[0]) == std::ssize(counts) ? Metadata::Value(counts[0]) : counts);
+  }
   void unless_usual(std::string_view key, double value, double usual) {
     if (value != usual) real(key, value);
   }
@@ -29,7 +36,7 @@ class KeyWriter {
   std::string_view architecture_;
 };
 
-void write_ropes(KeyWriter& keys, const std::vector<RopeSpec>& ropes) {
+void write_ropes(KeyWriter& keys, const Family& family, const std::vector<RopeSpec>& ropes) {
   const RopeSpec& rope = ropes[0];
   keys.count("rope.dimension_count", rope.size);
   keys.real("rope.freq_base", rope.base);
@@ -45,7 +52,9 @@ void write_ropes(KeyWriter& keys, const std::vector<RopeSpec>& ropes) {
   if (rope.yarn) {
     keys.unless_usual("rope.scaling.yarn_beta_fast", rope.yarn->fast, Yarn().fast);
     keys.unless_usual("rope.scaling.yarn_beta_slow", rope.yarn->slow, Yarn().slow);
-    if (!rope.yarn->truncate) keys.set("rope.scaling.yarn_truncate", false);
+    if (!rope.yarn->truncate || !usually_truncates_yarn(family)) {
+      keys.set("rope.scaling.yarn_truncate", rope.yarn->truncate);
+    }
   }
   if (ropes.size() == 1) return;
   if (ropes[1].factor != 1 || !ropes[1].divisors.empty()) {
@@ -65,13 +74,14 @@ void write_windows(KeyWriter& keys, const Family& family, const std::vector<Laye
     int index = 0;
     return std::ranges::all_of(flags, [&](int64_t flag) { return (flag != 0) == has_window(index++, period); });
   };
+  if (family.has_two_head_sizes()) return keys.set("attention.sliding_window_pattern", flags);
   if (window == 0 || repeats_after(family.window_period)) return;
   // Older readers take only a period.
   const auto period = static_cast<int>(std::ranges::find(flags, 0) - flags.begin()) + 1;
   keys.set("attention.sliding_window_pattern", repeats_after(period) ? Metadata::Value(int64_t{period}) : flags);
 }
 
-void write_feed_forwards(KeyWriter& keys, const std::vector<LayerSpec>& layers) {
+void write_feed_forwards(KeyWriter& keys, const Family& family, const std::vector<LayerSpec>& layers) {
   keys.count("feed_forward_length", layers[0].channels);
   for (const LayerSpec& layer : layers) {
     keys.count(layer.experts.count == 0 ? "feed_forward_length" : "expert_feed_forward_length", layer.channels);
@@ -79,7 +89,47 @@ void write_feed_forwards(KeyWriter& keys, const std::vector<LayerSpec>& layers) 
     keys.count("expert_count", layer.experts.count);
     keys.count("expert_used_count", layer.experts.used);
     if (!layer.experts.normalized) keys.set("expert_weights_norm", false);
+    if (layer.experts.shared_channels > 0 && !layer.experts.normed_apart) {
+      keys.count("expert_shared_feed_forward_length", layer.experts.shared_channels);
+    }
   }
+  if (family.has_experts()) return;
+  keys.per_layer("feed_forward_length", layers, [](const LayerSpec& layer) {
+    return layer.experts.normed_apart ? layer.experts.shared_channels : layer.channels;
+  });
+}
+
+void write_delta_rules(KeyWriter& keys, const ModelSpec& spec) {
+  const LayerSpec& layer = layer_with_rope(spec, kNoRope);
+  if (!layer.is_recurrent()) fail("The model has no recurrent layer, which a GGUF file of its family cannot express.");
+  const int64_t value_heads = int64_t{layer.heads} * layer.delta.group;
+  keys.count("ssm.group_count", layer.heads);
+  keys.count("ssm.state_size", layer.head_size);
+  keys.count("ssm.time_step_rank", value_heads);
+  keys.count("ssm.inner_size", value_heads * layer.delta.value_size);
+  keys.count("ssm.conv_kernel", layer.delta.taps);
+
+  std::vector<int64_t> flags(spec.layers.size());
+  std::ranges::transform(spec.layers, flags.begin(), &LayerSpec::is_recurrent);
+  const int64_t period = std::ranges::find(flags, 0) - flags.begin() + 1;
+  keys.count("full_attention_interval", period);
+  int index = 0;
+  if (!std::ranges::all_of(flags, [&](int64_t flag) { return (flag != 0) == (++index % period != 0); })) {
+    keys.set("attention.recurrent_layers", flags);
+  }
+  // The pairs take turns among an image's three axes. In text these all hold the position.
+  const int64_t pairs = spec.ropes[0].size / 2;
+  keys.set("rope.dimension_sections", std::vector<int64_t>{(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0});
+}
+
+void write_two_head_sizes(KeyWriter& keys, const ModelSpec& spec) {
+  keys.per_layer("attention.head_count_kv", spec.layers, &LayerSpec::kv_heads);
+  keys.count("attention.key_length_swa", layer_with_rope(spec, 1).head_size);
+  keys.count("attention.value_length_swa", layer_with_rope(spec, 1).head_size);
+  keys.count("rope.dimension_count_swa", spec.ropes[1].size);
+  keys.count("attention.shared_kv_layers", std::ranges::count(spec.layers, false, &LayerSpec::has_cache));
+  keys.count("embedding_length_per_layer_input", spec.layer_input_size);
+  keys.real("final_logit_softcapping", spec.logit_cap);  // llama.cpp takes none to mean 30
 }
 
 class WithVectors final : public TensorSource {
@@ -110,7 +160,7 @@ class WithVectors final : public TensorSource {
 
 Metadata gguf_keys(const ModelSpec& spec) {
   const Family& family = family_named(spec.family);
-  const LayerSpec& layer = spec.layers[0];
+  const LayerSpec& layer = layer_with_rope(spec, 0);
   KeyWriter keys(family.architecture);
   keys.count("block_count", std::ssize(spec.layers));
   keys.count("context_length", spec.trained_context);
@@ -129,9 +179,11 @@ Metadata gguf_keys(const ModelSpec& spec) {
   if (family.default_of("final_logit_softcapping") || spec.logit_cap != 0) {
     keys.real("final_logit_softcapping", spec.logit_cap);
   }
-  write_ropes(keys, spec.ropes);
+  write_ropes(keys, family, spec.ropes);
   write_windows(keys, family, spec.layers);
-  write_feed_forwards(keys, spec.layers);
+  write_feed_forwards(keys, family, spec.layers);
+  if (family.has_delta_rule()) write_delta_rules(keys, spec);
+  if (family.has_two_head_sizes()) write_two_head_sizes(keys, spec);
   return std::move(keys.metadata);
 }
 

@@ -26,6 +26,13 @@ Metadata keys_of(const ModelFiles& files, const ModelSpec& spec) {
     std::erase_if(keys.values, [](const auto& entry) {
       return entry.first.starts_with("split.") || entry.first.starts_with("quantize.");
     });
+    // Such files may count layers that only guess further tokens, and those are left out.
+    if (std::ranges::any_of(spec.layers, &LayerSpec::is_recurrent)) {
+      const std::string own = keys.text("general.architecture").value_or("") + ".";
+      std::erase_if(keys.values, [&](const auto& entry) { return entry.first.starts_with(own); });
+      keys.values.merge(gguf_keys(spec).values);
+      write_pooling(spec, keys);
+    }
     return keys;
   }
   Metadata keys = spec.is_encoder ? encoder_gguf_keys(spec) : gguf_keys(spec);

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "formats/folder_weights.h"
 #include "formats/foreign.h"
+#include "formats/mxfp4.h"
 #include "model/encoders.h"
 #include "model/read_spec.h"
 #include "model/renamed.h"
@@ -25,6 +26,14 @@ WeightType declared_type(const Json& config) {
     if (name == "float16") return WeightType::f16;
   }
   return WeightType::bf16;
+}
+
+// No other quantization gets past spec_from_config.
+void declare_mxfp4_experts(TensorTable& tensors) {
+  for (auto& [name, info] : tensors) {
+    const bool fits = info.columns() % type_info(WeightType::mxfp4).block_values == 0;
+    if (info.shape.size() == 3 && fits) info.type = WeightType::mxfp4;
+  }
 }
 
 // config.json beside safetensors or PyTorch files, as transformers saves a model.
@@ -47,7 +56,9 @@ class HuggingFaceLayout final : public FolderLayout {
     if (weights_ && std::ranges::all_of(shards_of(*weights_), is_present)) return std::nullopt;
     const Json config = read_config();
     const ModelSpec spec = read_spec(config, folder_);
-    return implied_outline(spec, expected_type(spec, declared_type(config)));
+    Outline outline = implied_outline(spec, expected_type(spec, declared_type(config)));
+    if (!config.value("quantization_config", Json()).empty()) declare_mxfp4_experts(outline.second);
+    return outline;
   }
 
   OpenModel load() override {
@@ -65,7 +76,8 @@ class HuggingFaceLayout final : public FolderLayout {
       log_info("config.json ties the output matrix to the embedding, but the weights hold their own, which is used.");
       spec.tied_output = false;
     }
-    std::unique_ptr<TensorSource> named = in_gguf_conventions(with_decoder_prefix(std::move(source)), spec);
+    std::unique_ptr<TensorSource> named =
+        in_gguf_conventions(with_decoder_prefix(with_mxfp4_joined(std::move(source))), spec);
     return {std::move(spec), std::move(named)};
   }
 

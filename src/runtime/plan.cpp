@@ -326,7 +326,9 @@ Wishes::Wishes(LoadOptions given)
 
 bool ModelFacts::can_be_quantized() const {
   const auto has_blocks = [](const TensorTable& tensors) {
-    return std::ranges::any_of(tensors, [](const auto& tensor) { return is_quantized(tensor.second.type); });
+    return std::ranges::any_of(tensors, [](const auto& tensor) {
+      return is_quantized(tensor.second.type) && !is_trained_quantized(tensor.second);
+    });
   };
   return !has_blocks(stored) && has_blocks(in_mix(spec, stored, Mix::q8_0));
 }
