@@ -43,7 +43,14 @@ class Costs:
 
     @staticmethod
     def of(model: Path) -> "Costs":
-        tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(model).tensors}
+        reader = gguf.GGUFReader(model)
+        tensors = {tensor.name: tensor for tensor in reader.tensors}
+        used = [field.contents() for key, field in reader.fields.items() if key.endswith(".expert_used_count")]
+
+        def met(name: str, amount: int) -> int:
+            """Of a stack of experts, a token meets only some."""
+            return int(amount * used[0] // tensors[name].shape[-1]) if "_exps" in name else int(amount)
+
         total = sum(int(tensor.n_bytes) for tensor in tensors.values())
         unread = int(tensors["token_embd.weight"].n_bytes) if "output.weight" in tensors else 0
         layers = {name: tensor for name, tensor in tensors.items() if name.startswith("blk.")}
@@ -51,8 +58,10 @@ class Costs:
         skipped = (last + "ffn_", last + "attn_output")
         return Costs(
             weight_bytes=total,
-            bytes_per_token=total - unread,
-            products_per_token=sum(int(t.n_elements) for name, t in layers.items() if not name.startswith(skipped)),
+            bytes_per_token=sum(met(name, tensor.n_bytes) for name, tensor in tensors.items()) - unread,
+            products_per_token=sum(
+                met(name, t.n_elements) for name, t in layers.items() if not name.startswith(skipped)
+            ),
             kv_bytes_per_token=sum(4 * int(t.shape[1]) for name, t in layers.items() if name.endswith("attn_k.weight")),
         )
 

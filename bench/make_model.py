@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Writes a Hugging Face folder with a real model's shape, random BF16 weights and a made-up tokenizer.
 
+The shapes qwen3.5-0.8b, qwen3.5-2b and gpt-oss-20b give a quantized GGUF file instead, and need the gguf package.
 Speed and memory depend on the shape alone. The model's answers are noise, and say nothing about quality.
 """
 
@@ -47,6 +48,7 @@ SHAPES = {
     "llama-3-8b": Shape(32, 4096, 14336, 32, 8, 128256, 8192),
     "llama-3.1-70b": Shape(80, 8192, 28672, 64, 8, 128256, 131072, rope_factor=8),
 }
+GGUF_SHAPES = ("qwen3.5-0.8b", "qwen3.5-2b", "gpt-oss-20b")
 
 BEGIN, END = "<|begin_of_text|>", "<|eot_id|>"
 CONTROL_TOKENS = [BEGIN, END, "<|role|>"]
@@ -218,10 +220,17 @@ def write_weights(folder: Path, shape: Shape) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shape", choices=SHAPES)
-    parser.add_argument("folder", type=Path, help="new or empty")
+    parser.add_argument("shape", choices=[*SHAPES, *GGUF_SHAPES])
+    parser.add_argument("folder", type=Path, help="new or empty; or the new GGUF file")
     parser.add_argument("--no-weights", action="store_true", help="only the config and the tokenizer")
     arguments = parser.parse_args()
+    if arguments.shape in GGUF_SHAPES:
+        import made_up_gguf
+
+        if arguments.folder.exists() or arguments.no_weights:
+            sys.exit("This shape is written whole, as a GGUF file. Name a new file, and leave out --no-weights.")
+        design = made_up_gguf.DESIGNS[arguments.shape]
+        return made_up_gguf.write(arguments.folder, design, tokenizer(design.vocabulary), TEMPLATE)
     folder, shape = arguments.folder, SHAPES[arguments.shape]
 
     folder.mkdir(parents=True, exist_ok=True)

@@ -8,14 +8,14 @@ namespace caravan::testing {
 namespace {
 
 TEST(Engine, AnyMixOfForksStopsStagesMovesAndScarcePagesGivesEachSequenceItsOwnText) {
-  for (unsigned seed = 0; seed < 150; ++seed) {
+  for (unsigned seed = 0; seed < 220; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
     const auto up_to = [&](size_t most) { return 1 + static_cast<int>(random() % most); };
-    const int window = up_to(100);
+    const int window = seed < 150 ? up_to(100) : kRecurrent;
     const int batch = up_to(90);
-    const Capacity capacity{
-        256, batch, up_to(4), {3 + up_to(8), pages_for(window + batch + kPageTokens) + up_to(6) - 1}};
+    const int least = window == kRecurrent ? 2 : pages_for(window + batch + kPageTokens);
+    const Capacity capacity{256, batch, up_to(4), {3 + up_to(8), least + up_to(6) - 1}};
     Bench bench({0, window}, capacity);
     bench.executor.stages = up_to(4);
     std::map<SequenceId, size_t> lengths;
@@ -177,6 +177,49 @@ TEST_F(OneEngine, AStoppedPromptGoesOnFromWhereItWas) {
   bench.start(prompt, 1);
   bench.finish();
   EXPECT_EQ(bench.executor.computed_rows, prompt.size());
+}
+
+class RecurrentEngine : public ::testing::Test {
+ protected:
+  // How much of the prompt came from the cache.
+  int reused(std::vector<Token> start, size_t more) {
+    std::ranges::copy(random_tokens(random, more, kVocabulary), std::back_inserter(start));
+    latest = bench.start(start, 40);
+    bench.finish();
+    return bench.latest[latest].reused_tokens;
+  }
+  std::vector<Token> first(size_t count) const { return {prompt.begin(), prompt.begin() + static_cast<int>(count)}; }
+
+  std::mt19937 random{1};
+  Bench bench{{0, kRecurrent}, {512, 64, 4, {32, 5}}};
+  std::vector<Token> prompt = random_tokens(random, 147, kVocabulary);
+  SequenceId latest = 0;
+};
+
+TEST_F(RecurrentEngine, AChatReusesEveryTurn) {
+  EXPECT_EQ(reused(prompt, 0), 0);
+  for (int turn = 0; turn < 4; ++turn) {
+    const std::vector<Token> text = bench.texts[latest];
+    EXPECT_EQ(reused(text, 30), text.size() - 1);
+  }
+}
+
+TEST_F(RecurrentEngine, AChatThatDropsItsReasoningGoesOnFromTheEndOfThePrompt) {
+  reused(prompt, 0);
+  EXPECT_EQ(reused(first(143), 30), 143);
+}
+
+TEST_F(RecurrentEngine, TheThirdUseOfASystemPromptFindsItsState) {
+  reused(first(70), 60);
+  EXPECT_EQ(reused(first(70), 60), 0);
+  EXPECT_EQ(reused(first(70), 60), 70);
+  EXPECT_EQ(reused(first(70), 60), 70);
+}
+
+TEST_F(RecurrentEngine, SamplesOfOnePromptComputeItOnce) {
+  for (int sample = 0; sample < 3; ++sample) bench.start(prompt, 1);
+  bench.finish();
+  EXPECT_EQ(bench.executor.computed_rows, prompt.size() + 2);
 }
 
 TEST(Engine, APreemptedSequenceWaitsForRoomAndReplaysOnce) {

@@ -20,7 +20,7 @@ template <class TokenAt>
 Token next_token(const std::vector<int>& windows, int position, TokenAt token_at) {
   uint64_t hash = 0;
   for (size_t group = 0; group < windows.size(); ++group) {
-    for (int seen = windows[group] == 0 ? 0 : std::max(0, position + 1 - windows[group]); seen <= position; ++seen) {
+    for (int seen = windows[group] <= 0 ? 0 : std::max(0, position + 1 - windows[group]); seen <= position; ++seen) {
       hash = hash * 1000003 + token_at(group, seen);
     }
   }
@@ -44,17 +44,17 @@ class HashExecutor final : public Executor {
     computed_rows += batch.tokens.size();
     for (const PageCopy& copy : batch.copies) slots_[copy.group].at(copy.to) = slots_[copy.group].at(copy.from);
     auto token = batch.tokens.begin();
-    for (const BatchSequence& sequence : batch.sequences) {
-      for (int row = 0; row < sequence.rows; ++row, ++token) {
-        for (size_t group = 0; group < windows_.size(); ++group)
-          slot(sequence, group, sequence.first_position + row) = *token;
-      }
-    }
     logits_.clear();
     for (const BatchSequence& sequence : batch.sequences) {
-      for (int row = sequence.rows - sequence.readout_rows; row < sequence.rows; ++row) {
-        const Token best = next_token(windows_, sequence.first_position + row,
-                                      [&](size_t group, int position) { return slot(sequence, group, position); });
+      for (int row = 0; row < sequence.rows; ++row, ++token) {
+        const int position = sequence.first_position + row;
+        for (size_t group = 0; group < windows_.size(); ++group) {
+          if (windows_[group] == kRecurrent) carry_state(sequence, group, position);
+          slot(sequence, group, position, position) = *token;
+        }
+        if (row < sequence.rows - sequence.readout_rows) continue;
+        const Token best = next_token(windows_, position,
+                                      [&](size_t group, int seen) { return slot(sequence, group, seen, position); });
         const int size = batch.reads_hidden ? tiny_spec({0}).width : kVocabulary;
         logits_.resize(logits_.size() + size);
         logits_[logits_.size() - size + best % size] = height(best);
@@ -87,7 +87,19 @@ class HashExecutor final : public Executor {
     throw Moved(capacity_);
   }
 
-  Token& slot(const BatchSequence& sequence, size_t group, int position) {
+  // A recurrent page holds every token so far.
+  void carry_state(const BatchSequence& sequence, size_t group, int position) {
+    if (position % kChunkTokens != 0) return;
+    const PageTable& table = sequence.pages[group];
+    std::vector<Token>& page = slots_[group].at(table.at(position / kChunkTokens));
+    if (position > 0) page = slots_[group].at(table.at(position / kChunkTokens - 1));
+    page.resize(position);
+    page.resize(position + kChunkTokens, -1);
+  }
+
+  Token& slot(const BatchSequence& sequence, size_t group, int position, int seen_from) {
+    if (windows_[group] == kRecurrent)
+      return slots_[group].at(sequence.pages[group].at(seen_from / kChunkTokens)).at(position);
     return slots_[group].at(sequence.pages[group].at(position / kPageTokens))[position % kPageTokens];
   }
 

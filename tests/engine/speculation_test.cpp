@@ -69,11 +69,11 @@ float height_of(Token best) { return best % 3 == 0 ? 30 : best % 7 == 1 ? 0.01F 
 TEST(Speculation, DraftsBranchesStagesAndScarcePagesNeverChangeAText) {
   int drafted = 0;
   std::map<Regime, int> regimes;
-  for (unsigned seed = 0; seed < 80; ++seed) {
+  for (unsigned seed = 0; seed < 130; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
     const auto up_to = [&](size_t most) { return 1 + static_cast<int>(random() % most); };
-    const int window = up_to(100);
+    const int window = seed < 80 ? up_to(100) : kRecurrent;
     const int batch = up_to(40);
     std::vector<Generation> tasks(up_to(3));
     for (Generation& task : tasks) {
@@ -90,8 +90,8 @@ TEST(Speculation, DraftsBranchesStagesAndScarcePagesNeverChangeAText) {
     plain.executor.height = height_of;
     const Outcome expected = run(plain, tasks);
 
-    const Capacity capacity{
-        192, batch, up_to(12), {2 + up_to(5), pages_for(window + batch + kPageTokens) + up_to(4) - 1}};
+    const int least = window == kRecurrent ? 2 : pages_for(window + batch + kPageTokens);
+    const Capacity capacity{192, batch, up_to(12), {2 + up_to(5), least + up_to(4) - 1}};
     Bench bench({0, window}, capacity);
     bench.executor.height = height_of;
     bench.executor.stages = up_to(3);
