@@ -26,6 +26,7 @@ constexpr Alias kAliases[] = {
     {"codellama", "7b", 4080, "QuantFactory/CodeLlama-7b-Instruct-hf-GGUF", "meta-llama/CodeLlama-7b-Instruct-hf"},
     {"llama-guard3", "8b", 4920, "QuantFactory/Llama-Guard-3-8B-GGUF", "meta-llama/Llama-Guard-3-8B"},
     {"llama-guard3", "1b", 960, "QuantFactory/Llama-Guard-3-1B-GGUF", "meta-llama/Llama-Guard-3-1B"},
+    {"qwen3.8", "27b", 19000, "ggml-org/Qwen3.8-27B-GGUF"},
     {"qwen3.6", "35b-a3b", 22100, "unsloth/Qwen3.6-35B-A3B-GGUF"},
     {"qwen3.6", "27b", 16800, "unsloth/Qwen3.6-27B-GGUF"},
     {"qwen3.5", "9b", 5680, "unsloth/Qwen3.5-9B-GGUF"},

@@ -5,7 +5,7 @@ import re
 
 import torch
 from logits import reference_logits
-from tiny_families import FORMS, SIZES, VOCABULARY, save_byte_tokenizer
+from tiny_families import FORMS, FULL, SIZES, SLIDING, VOCABULARY, save_byte_tokenizer
 from tiny_models import randomized
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
@@ -19,7 +19,17 @@ WIDE = {
     "head_dim": 32,
     "intermediate_size": 512,
 }
-CHANGES = {"qwen3 experts": {"num_experts": 16, "moe_intermediate_size": 64}}
+CHANGES = {
+    "qwen3 experts": {"num_experts": 16, "moe_intermediate_size": 64},
+    "qwen3.5 experts": {"linear_num_key_heads": 4, "linear_num_value_heads": 8, "shared_expert_intermediate_size": 128},
+    "gemma4 small": {
+        "layer_types": [SLIDING, FULL] * 4,
+        "num_kv_shared_layers": 2,
+        "vocab_size_per_layer_input": WIDE["vocab_size"],
+    },
+    "gemma4 experts": {"layer_types": [SLIDING, FULL] * 4},
+    "gpt-oss": {"intermediate_size": 128},
+}
 
 PROMPT = "A caravan of 99 camels crossed the salt flats by night, and then"
 ANSWER_TOKENS = 40

@@ -125,6 +125,12 @@ def test_windows_fused_matrices_biases_and_few_experts(steady, mixed, case, form
     case(form).check_exact(case(form).split(steady.root, split, mixed[:2], *EXACT, "--batch", 24))
 
 
+@pytest.mark.parametrize("split", SPLITS)
+@pytest.mark.parametrize("form", ["qwen3.5 experts", "gemma4 small", "gemma4 experts", "gpt-oss"])
+def test_delta_rules_shared_caches_shared_experts_and_sinks(steady, mixed, case, form, split):
+    case(form).check_exact(case(form).split(steady.root, split, mixed[:2], *EXACT, "--batch", 70))
+
+
 @pytest.mark.parametrize(("form", "nodes", "batches"), [(DENSE, 2, (96, 96, 7)), (EXPERTS, 5, (96, 7, 1))])
 def test_a_tensor_split_repeats_bit_for_bit_whatever_the_batch(steady, mixed, case, form, nodes, batches):
     first, *others = (

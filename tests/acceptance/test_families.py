@@ -1,19 +1,24 @@
 """Every family on tiny random models, against transformers and llama.cpp."""
 
+import copy
 import functools
 import json
 import struct
 import subprocess
 
+import gguf
 import numpy as np
 import pytest
 import torch
+from converters import converted_tensors
 from logits import caravan_logits, divergence, random_ids, reference_logits
 from safetensors.torch import load_file, save_file
 from tiny_families import (
     COMMON_FORMS,
     FORMS,
+    FULL,
     GEMMA3_ROPE,
+    SLIDING,
     VOCABULARY,
     YARN,
     family_tensors,
@@ -24,20 +29,35 @@ from tiny_families import (
     write_family_gguf,
 )
 from tiny_models import edit_config, randomized
-from transformers import Gemma3Config, Gemma3ForConditionalGeneration
+from transformers import AutoConfig, AutoModelForImageTextToText, Gemma3Config, Gemma3ForConditionalGeneration
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 LIMIT = 0.0001
 IDS = random_ids(200, VOCABULARY)
 model_of = functools.cache(tiny_model)
 
 
+def router_logits(model, ids):
+    """Gemma 4's routers give probabilities."""
+    found = []
+    routers = [module for module in model.modules() if type(module).__name__ == "Gemma4TextRouter"]
+    if not routers:
+        return model(torch.tensor([ids]), output_router_logits=True).router_logits
+    hooks = [router.register_forward_hook(lambda _, __, output: found.append(output[0].log())) for router in routers]
+    model(torch.tensor([ids]))
+    for hook in hooks:
+        hook.remove()
+    return found
+
+
 @functools.cache
 def decisive_ids(model, count=200, vocabulary=VOCABULARY):
     """Random ids, less those at which a router nearly ties: the 16-bit cache could tip that either way."""
-    ids, used = random_ids(count, vocabulary), getattr(model.config, "num_experts_per_tok", 0)
+    ids = random_ids(count, vocabulary)
+    used = getattr(model.config, "num_experts_per_tok", 0) or getattr(model.config, "top_k_experts", 0)
     while used:
         with torch.no_grad():
-            scores = torch.stack(model(torch.tensor([ids]), output_router_logits=True).router_logits)
+            scores = torch.stack(router_logits(model, ids))
         best = scores.topk(used + 1).values
         ties = ((best[..., -2] - best[..., -1]).min(0).values < 0.01).nonzero()
         if len(ties) == 0:
@@ -120,12 +140,37 @@ def test_llama_cpp_runs_our_gguf_with_the_same_result(caravan, llama_cpp, saved,
         ("gemma2", {"attn_logit_softcapping": None}),
         ("gemma2", {"final_logit_softcapping": None}),
         ("gemma3", {"rope_parameters": GEMMA3_ROPE | {"sliding_attention": GEMMA3_ROPE["full_attention"]}}),
+        ("gemma4 unified", {"num_kv_shared_layers": 2}),
+        ("gpt-oss untruncated", {"rope_parameters": YARN}),
     ],
     ids=lambda value: value if isinstance(value, str) else next(iter(value)),
 )
 def test_a_wrong_rope_window_router_or_cap_would_be_caught(gap, saved, form, wrong):
     folder = saved(form)
     edit_config(folder, **wrong)
+    assert gap(model_of(form), folder) > 10 * LIMIT
+
+
+def edit_tensors(folder, edit):
+    tensors = load_file(folder / "model.safetensors")
+    edit(tensors)
+    save_file(tensors, folder / "model.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("form", "part"),
+    [
+        ("qwen3.5", "A_log"),
+        ("qwen3.5", "dt_bias"),
+        ("qwen3.5 experts", "shared_expert_gate"),
+        ("gpt-oss", "sinks"),
+        ("gemma4 small", "embed_tokens_per_layer"),
+        ("gemma4 experts", "per_expert_scale"),
+    ],
+)
+def test_a_wrong_decay_gate_sink_or_scale_would_be_caught(gap, saved, form, part):
+    folder = saved(form)
+    edit_tensors(folder, lambda tensors: tensors.update({k: v.roll(1) for k, v in tensors.items() if part in k}))
     assert gap(model_of(form), folder) > 10 * LIMIT
 
 
@@ -140,6 +185,8 @@ def test_a_wrong_rope_window_router_or_cap_would_be_caught(gap, saved, form, wro
         ("gemma2", {"hidden_act": "gelu"}),
         ("gemma3", {"rope_scaling": {"rope_type": "linear", "factor": 8.0}}),
         ("gemma3 pairs", {"rope_scaling": {"rope_type": "linear", "factor": 8.0}, "sliding_window_pattern": 2}),
+        ("qwen3.5", {"partial_rotary_factor": 0.5}),
+        ("gpt-oss untruncated", {"rope_theta": 1e4, "rope_scaling": YARN | {"truncate": False}}),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -149,7 +196,17 @@ def test_configs_as_older_tools_wrote_them(gap, saved, form, written):
     assert gap(model_of(form), folder) < LIMIT
 
 
-@pytest.mark.parametrize("form", ["mixtral", "qwen3 experts", "granite experts"])
+def test_gemma_4_as_released_with_global_sizes_and_unused_keys(gap, saved):
+    folder = saved("gemma4")
+    sizes = {"global_head_dim": 64, "num_global_key_value_heads": 1, "layer_types": [SLIDING, FULL, SLIDING, SLIDING]}
+    edit_config(folder, remove=["per_layer_config", "rope_parameters"], use_bidirectional_attention="vision", **sizes)
+    assert gap(model_of("gemma4"), folder) < LIMIT
+    unused = {f"model.layers.5.self_attn.{part}.weight": torch.ones(2) for part in ("k_proj", "v_proj", "k_norm")}
+    edit_tensors(saved("gemma4 small"), lambda tensors: tensors.update(unused))
+    assert gap(model_of("gemma4 small"), folder) < LIMIT
+
+
+@pytest.mark.parametrize("form", ["mixtral", "qwen3 experts", "granite experts", "qwen3.5 experts"])
 def test_experts_as_transformers_holds_them_in_memory(gap, saved, form):
     folder = saved(form, save_original_format=False)
     assert any(name.endswith("experts.gate_up_proj") for name in load_file(folder / "model.safetensors"))
@@ -173,6 +230,90 @@ def test_gemma_3_with_a_vision_tower_runs_as_text(gap, tmp_path, original_format
     assert gap(model, tmp_path / "model") < LIMIT
 
 
+@pytest.mark.parametrize(
+    ("form", "vision"),
+    [
+        ("qwen3.5 experts", {"depth": 1, "num_heads": 1, "out_hidden_size": 64, "num_position_embeddings": 4}),
+        ("gemma4 small", {"num_hidden_layers": 1, "head_dim": 8, "position_embedding_size": 4}),
+    ],
+    ids=["qwen3.5", "gemma4"],
+)
+def test_a_checkpoint_with_a_vision_tower_runs_as_text(gap, tmp_path, form, vision):
+    text = model_of(form)
+    config = AutoConfig.for_model(
+        text.config.model_type.removesuffix("_text"),
+        text_config=copy.deepcopy(text.config),
+        vision_config=vision | {"hidden_size": 8, "intermediate_size": 8, "patch_size": 2},
+    )
+    whole = AutoModelForImageTextToText.from_config(config)
+    whole.model.language_model.load_state_dict(text.model.state_dict())
+    whole.lm_head.load_state_dict(text.lm_head.state_dict())
+    whole.save_pretrained(tmp_path / "model")
+    edit_tensors(tmp_path / "model", lambda tensors: tensors.update({"mtp.fc.weight": torch.ones(2, 2)}))
+    assert any("vis" in name for name in load_file(tmp_path / "model" / "model.safetensors"))
+    assert gap(text, tmp_path / "model") < LIMIT
+
+
+def test_qwen_3_5_with_merged_tensors_and_a_layer_that_guesses_ahead(caravan, gap, tmp_path):
+    model, tensors = model_of("qwen3.5"), converted_tensors(model_of("qwen3.5"))
+    for layer, whole, parts in [
+        (0, "attn_qkv_gate", ["attn_qkv", "attn_gate"]),
+        (1, "ssm_beta_alpha", ["ssm_beta", "ssm_alpha"]),
+        (3, "attn_qkv", ["attn_q", "attn_k", "attn_v"]),
+    ]:
+        tensors[f"blk.{layer}.{whole}.weight"] = np.concatenate([tensors.pop(f"blk.{layer}.{p}.weight") for p in parts])
+    tensors["blk.2.ssm_dt"] = tensors.pop("blk.2.ssm_dt.bias")
+    tensors |= {f"blk.4.{part}.weight": np.ones(64, np.float32) for part in ("attn_norm", "nextn.enorm")}
+
+    def count_it(writer):
+        writer.add_block_count(5)
+        writer.add_nextn_predict_layers(1)
+        writer.add_head_count_kv([0, 0, 0, 2, 2])
+
+    assert gap(model, write_family_gguf(tmp_path / "m.gguf", model, tensors, count_it)) < LIMIT
+    caravan("quantize", tmp_path / "m.gguf", tmp_path / "again.gguf", "--type", "f16")
+    assert gguf.GGUFReader(tmp_path / "again.gguf").fields["qwen35.block_count"].contents() == 4
+    assert gap(model, tmp_path / "again.gguf") < LIMIT
+
+
+def test_a_gpt_oss_gguf_that_does_not_say_leaves_yarn_untruncated(gap, tmp_path):
+    model = model_of("gpt-oss untruncated")
+    assert gap(model, write_family_gguf(tmp_path / "m.gguf", model)) < LIMIT
+
+
+def test_gpt_oss_as_released_keeps_its_mxfp4_experts(caravan, refusal, saved, tmp_path):
+    model, folder = copy.deepcopy(model_of("gpt-oss")), saved("gpt-oss")
+
+    def pack(tensors):
+        torch.manual_seed(2)
+        for name in [name for name in tensors if name.endswith("_proj")]:
+            experts, inputs, outputs = tensors.pop(name).shape
+            blocks = torch.randint(256, (experts, outputs, inputs // 32, 16), dtype=torch.uint8)
+            scales = torch.randint(120, 123, blocks.shape[:-1], dtype=torch.uint8)
+            tensors |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
+            model.get_parameter(name).data = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)
+
+    edit_tensors(folder, pack)
+    edit_config(folder, quantization_config={"quant_method": "mxfp4"})
+    caravan("quantize", folder, tmp_path / "m.gguf", "--type", "q8_0")
+    written = {tensor.name: tensor for tensor in gguf.GGUFReader(tmp_path / "m.gguf").tensors}
+    assert written["blk.1.attn_q.weight"].tensor_type.name == "Q8_0"
+    for name, values in converted_tensors(model).items():
+        if values.ndim == 3:
+            assert written[name].tensor_type.name == "MXFP4"
+            assert np.array_equal(gguf.dequantize(written[name].data, written[name].tensor_type), values)
+    logits = caravan_logits(caravan, folder, IDS, tmp_path, "--quantize", "auto")
+    assert np.array_equal(logits, caravan_logits(caravan, tmp_path / "m.gguf", IDS, tmp_path))
+    # Quantized matrices round their inputs to eight bits.
+    assert divergence(reference_logits(model, IDS), logits) < 0.02
+
+    planned = caravan.json("doctor", folder, "--quantize", "none")["planned_bytes"]
+    edit_tensors(folder, lambda tensors: tensors.pop("model.layers.1.mlp.experts.down_proj_scales"))
+    assert "down_proj_scales" in refusal(folder)
+    (folder / "model.safetensors").unlink()
+    assert caravan.json("doctor", folder, "--quantize", "none")["planned_bytes"] == planned
+
+
 def test_gemma_3_as_ollama_converted_it(gap, tmp_path):
     def as_ollama(writer):
         for key in list(writer.kv_data[0]):
@@ -186,7 +327,9 @@ def test_gemma_3_as_ollama_converted_it(gap, tmp_path):
     assert gap(model, write_family_gguf(tmp_path / "m.gguf", model, tensors, as_ollama)) < LIMIT
 
 
-@pytest.mark.parametrize("form", ["qwen3 experts", "gemma3", "phi3 long"])
+@pytest.mark.parametrize(
+    "form", ["qwen3 experts", "gemma3", "phi3 long", "qwen3.5 experts", "gemma4 small", "gemma4 experts", "gpt-oss"]
+)
 def test_quantized_logits_do_not_depend_on_batch_or_threads(caravan, saved, tmp_path, form):
     folder = saved(form)
 
@@ -225,9 +368,7 @@ def test_windows_free_their_old_pages(caravan, saved):
 
 def test_a_missing_expert_is_named(refusal, saved):
     folder = saved("mixtral")
-    tensors = load_file(folder / "model.safetensors")
-    del tensors["model.layers.2.block_sparse_moe.experts.4.w3.weight"]
-    save_file(tensors, folder / "model.safetensors")
+    edit_tensors(folder, lambda tensors: tensors.pop("model.layers.2.block_sparse_moe.experts.4.w3.weight"))
     assert "model.layers.2.block_sparse_moe.experts.4.w3.weight" in refusal(folder)
 
 
@@ -247,6 +388,13 @@ def test_a_missing_expert_is_named(refusal, saved):
         ("granite", {"logits_scaling": 0}, "logit scaling"),
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ("llama", {"quantization": {"bits": 4, "group_size": 64}}, "MLX"),
+        ("mixtral", {"quantization_config": {"quant_method": "mxfp4"}}, "mxfp4"),
+        ("qwen3.5", {"linear_num_value_heads": 5}, "5 value heads"),
+        ("gemma4", {"use_bidirectional_attention": "all"}, "encoder"),
+        ("gemma4", {"num_kv_shared_layers": 3}, "no earlier layer"),
+        ("gemma4", {"per_layer_config": {"1": {"sliding_window": 4}}}, "vary by layer"),
+        ("gemma4", {"per_layer_config": {"4": {}}}, "which the model lacks"),
+        ("gpt-oss", {"swiglu_limit": 10}, "swiglu_limit"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -264,6 +412,7 @@ def test_a_config_that_cannot_be_right_is_refused_by_name(refusal, saved, form, 
         ("mllama", "Llama 3.2 Vision", "llama3.1:8b"),
         ("deepseek_v3", "DeepSeek", "deepseek-r1:8b"),
         ("gpt_bigcode", "Granite Code", "granite-code:8b"),
+        ("qwen3_next", "Qwen", "qwen3.5:4b"),
     ],
 )
 def test_what_cannot_run_is_refused_with_the_nearest_that_can(refusal, tmp_path, model_type, named, nearest):

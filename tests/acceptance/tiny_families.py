@@ -5,6 +5,7 @@ import copy
 import gguf
 import numpy as np
 import torch
+from converters import CONVERTERS, write_converted
 from tiny_models import randomized
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
@@ -34,6 +35,28 @@ GEMMA3_ROPE = {
 }
 GEMMA3 = GEMMA | {"num_hidden_layers": 7, "rope_parameters": GEMMA3_ROPE}
 YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 8.0, "original_max_position_embeddings": 128}
+QWEN35 = {
+    "head_dim": 32,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
+    "rope_parameters": {"rope_theta": 1e4, "partial_rotary_factor": 0.5, "mrope_section": [3, 3, 2]},
+}
+LINEAR, SLIDING, FULL = "linear_attention", "sliding_attention", "full_attention"
+GEMMA4 = {"head_dim": 32, "global_head_dim": 64, "sliding_window": 20, "layer_types": [SLIDING, FULL] * 2}
+GEMMA4_LARGE = GEMMA4 | {"attention_k_eq_v": True, "num_global_key_value_heads": 1, "hidden_size_per_layer_input": 0}
+GEMMA4_SMALL = GEMMA4 | {
+    "num_hidden_layers": 7,
+    "layer_types": [SLIDING, FULL, SLIDING, FULL, SLIDING, SLIDING, FULL],
+    "num_kv_shared_layers": 3,
+    "use_double_wide_mlp": True,
+    "hidden_size_per_layer_input": 32,
+    "vocab_size_per_layer_input": VOCABULARY,
+    "final_logit_softcapping": 5.0,
+}
+GEMMA4_EXPERTS = {"enable_moe_block": True, "num_experts": 6, "top_k_experts": 2, "moe_intermediate_size": 32}
+GPT_OSS = EXPERTS | {"head_dim": 32, "sliding_window": 20}
 
 
 def long_rope(original, pairs=8, **more):
@@ -65,6 +88,12 @@ COMMON_FORMS = {
     "phi4 mini": ("phi3", long_rope(64, pairs=6, partial_rotary_factor=0.75) | {"tie_word_embeddings": True}),
     "gemma2": ("gemma2", GEMMA2),
     "gemma3": ("gemma3_text", GEMMA3),
+    "qwen3.5": ("qwen3_5_text", QWEN35 | {"tie_word_embeddings": True}),
+    "qwen3.5 experts": ("qwen3_5_moe_text", QWEN35 | QWEN_EXPERTS | {"shared_expert_intermediate_size": 64}),
+    "gemma4": ("gemma4_text", GEMMA4_LARGE),
+    "gemma4 small": ("gemma4_text", GEMMA4_SMALL),
+    "gemma4 experts": ("gemma4_text", GEMMA4_LARGE | GEMMA4_EXPERTS),
+    "gpt-oss": ("gpt_oss", GPT_OSS | {"rope_parameters": YARN | {"truncate": True}}),
 }
 # Forms of which llama.cpp ignores a part.
 FORMS = COMMON_FORMS | {
@@ -86,6 +115,13 @@ FORMS = COMMON_FORMS | {
     "phi3 window": ("phi3", {"sliding_window": 20}),
     "gemma2 other scale": ("gemma2", GEMMA2 | {"query_pre_attn_scalar": 12, "attn_logit_softcapping": None}),
     "gemma3 pairs": ("gemma3_text", GEMMA3 | {"sliding_window_pattern": 2, "final_logit_softcapping": 5.0}),
+    "qwen3.5 odd sizes": (
+        "qwen3_5_text",
+        QWEN35
+        | {"linear_value_head_dim": 24, "linear_conv_kernel_dim": 3, "layer_types": [FULL, LINEAR, LINEAR, FULL]},
+    ),
+    "gemma4 unified": ("gemma4_unified_text", GEMMA4_LARGE),
+    "gpt-oss untruncated": ("gpt_oss", GPT_OSS | {"rope_parameters": YARN | {"truncate": False}}),
 }
 
 
@@ -158,6 +194,8 @@ def write_rope(writer, config, inverse_frequencies):
 def write_family_gguf(path, model, tensors=None, edit=lambda keys: None):
     """Writes one of COMMON_FORMS with the keys that llama.cpp's converter gives it. `edit` may change them."""
     config = model.config
+    if config.model_type in CONVERTERS:
+        return write_converted(path, model, tensors, edit)
     writer = gguf.GGUFWriter(path, architecture_of(config))
     writer.add_key_length(model.model.layers[0].self_attn.head_dim)
     for setting, add in {

@@ -16,15 +16,32 @@ SIZES = {
     "num_key_value_heads": 2,
     "max_position_embeddings": 16384,
 }
+# The mean and deviation of weights that would otherwise do too little, or too much, by model type and name.
+SPREADS = {
+    "qwen3_5": {"A_log": (-3, 1.5), "linear_attn.norm.weight": (1, 0.3)},
+    "gemma4": {
+        "q_norm.weight": (0.5, 0.15),
+        "k_norm.weight": (0.5, 0.15),
+        "router.scale": (8, 2),
+        "per_expert_scale": (1, 0.3),
+        "layer_scalar": (0.9, 0.1),
+    },
+    "gpt_oss": {"sinks": (3, 1), "gate_up_proj": (0, 0.45), "down_proj": (0, 0.02)},
+}
 
 
 def randomized(model, dtype=torch.float32):
     """At the default initialisation attention is uniform, and a model with no RoPE would pass."""
     torch.manual_seed(1)
-    usual_norm = 0 if model.config.model_type.startswith("gemma") else 1
+    kind = model.config.model_type
+    usual_norm = 0 if kind.startswith(("gemma2", "gemma3", "qwen3_5")) else 1
+    spreads = next((spreads for start, spreads in SPREADS.items() if kind.startswith(start)), {})
+    scalars = [(name, tensor) for name, tensor in model.named_buffers() if name.endswith("layer_scalar")]
     with torch.no_grad():
-        for name, tensor in model.named_parameters():
-            if tensor.ndim >= 2:
+        for name, tensor in [*model.named_parameters(), *scalars]:
+            if spread := next((spread for end, spread in spreads.items() if name.endswith(end)), None):
+                tensor.normal_(*spread)
+            elif tensor.ndim >= 2:
                 tensor.normal_(0, 1.4 / tensor.shape[-1] ** 0.5)
             else:
                 tensor.normal_(usual_norm if "norm" in name else 0, 0.3)
