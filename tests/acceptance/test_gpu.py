@@ -25,8 +25,18 @@ VALIDATION = {
 }
 MESSAGE = re.compile("Validation (Error|Warning|Performance)")
 REAL_TOKENS = 12  # lavapipe takes half a second over each
-# Between them they use every operation. The other forms differ only in what the CPU prepares.
-FAMILIES = ["granite code", "qwen3 experts", "phi4 mini", "gemma2"]
+# Forms, and their layers on the GPU. Between them they use every operation; the others differ only in what the CPU
+# prepares. Split, Qwen3.5 leaves the GPU no attention, and Gemma 4 hands its embeddings over too.
+FAMILIES = [
+    ("granite code", 4),
+    ("phi4 mini", 3),
+    ("gemma2", 4),
+    ("qwen3.5 experts", 4),
+    ("qwen3.5 experts", 3),
+    ("gemma4 small", 7),
+    ("gemma4 small", 2),
+    ("gpt-oss", 4),
+]
 
 
 class Validated:
@@ -99,13 +109,11 @@ def test_a_quantized_and_split_real_model_is_as_close_to_float32_as_on_the_cpu(c
     assert on_gpu <= 1.25 * on_cpu + 0.001
 
 
-@pytest.mark.parametrize("form", FAMILIES)
-def test_every_family_matches_transformers(gpu, tmp_path, form):
+@pytest.mark.parametrize(("form", "layers"), FAMILIES)
+def test_every_family_matches_transformers(gpu, tmp_path, form, layers):
     model = model_of(form)
     model.save_pretrained(tmp_path / "model")
     ids = decisive_ids(model)[:70]
-    # The first three layers of a split, or all four, in turn.
-    layers = 4 - FAMILIES.index(form) % 2
     options = ("--quantize", "none", "--batch", 48, "--context", 200, "--gpu-layers", layers)
     ours = caravan_logits(gpu, tmp_path / "model", ids, tmp_path, *options)
     assert divergence(reference_logits(model, ids), ours) < LIMIT
