@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "base/encoding.h"
 #include "base/size.h"
 #include "model/tensors.h"
@@ -54,8 +56,10 @@ std::string type_name(const Plan& plan) { return plan.mix ? std::string(name_of(
 
 std::string type_text(const ModelFacts& model, const Plan& plan) {
   if (!plan.mix) return type_name(plan);
-  return fmt::format("{} quantized to {}{}", main_type(model.stored), type_name(plan),
-                     plan.origin == Origin::kept_copy ? " (the kept copy)" : "");
+  const bool keeps_experts =
+      std::ranges::any_of(model.stored, [](const auto& tensor) { return is_trained_quantized(tensor.second); });
+  return fmt::format("{}{} quantized to {}{}", main_type(model.stored), keeps_experts ? ", with the rest" : "",
+                     type_name(plan), plan.origin == Origin::kept_copy ? " (the kept copy)" : "");
 }
 
 std::string context_text(const ModelSpec& spec, const Plan& plan, const LoadOptions& options) {
