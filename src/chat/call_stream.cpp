@@ -13,13 +13,9 @@ constexpr size_t kMaxOpeningBytes = 2 * kMaxToolNameBytes;
 
 bool is_space(char byte) { return kWhiteSpace.find(byte) != std::string_view::npos; }
 
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(kWhiteSpace), text.size()));
-  return text.substr(0, text.find_last_not_of(kWhiteSpace) + 1);
-}
+}  // namespace
 
-// Not seeded by the request: clients keep the calls of several replies in one table.
-std::string make_id(const CallSyntax& syntax) {
+std::string make_call_id(const CallSyntax& syntax) {
   std::random_device source;
   std::seed_seq seeds{source(), source(), source(), source()};
   std::mt19937 random(seeds);
@@ -27,8 +23,6 @@ std::string make_id(const CallSyntax& syntax) {
   for (int left = syntax.is_mistral ? 9 : 20; left > 0; --left) id += kIdCharacters[random() % kIdCharacters.size()];
   return id;
 }
-
-}  // namespace
 
 ValueScanner::Step ValueScanner::push(char byte) {
   if (quoted_) {
@@ -58,6 +52,7 @@ std::vector<CallStream::Piece> CallStream::push(std::string_view text, bool last
 bool CallStream::is_tag(std::string_view text) const {
   const CallSyntax& syntax = rules_.syntax;
   return text == syntax.open || text == syntax.other_open || text == syntax.close ||
+         (syntax.notation == Notation::gemma && text == kGemmaQuote) ||
          (syntax.is_mistral && (text == kArgumentsTag || text == kCallIdTag));
 }
 
@@ -113,8 +108,12 @@ bool CallStream::advance(char byte) {
     case State::key: return read_key(byte);
     case State::value: return read_value(byte);
     case State::arguments: return read_arguments(byte);
+    case State::head: return read_head(byte);
+    case State::other_arguments: return read_other_arguments(byte);
     case State::after_tag:
       if (is_space(byte)) return true;
+      head_.clear();
+      if (rules_.syntax.before_name.starts_with(byte)) return go(State::head) && read_head(byte);
       in_list_ = byte == '[';
       if (in_list_) return go(State::before_call);
       if (byte == '{' || !rules_.syntax.is_mistral) return start_call(byte);
@@ -136,13 +135,20 @@ bool CallStream::advance(char byte) {
 bool CallStream::read_tag() {
   const CallSyntax& syntax = rules_.syntax;
   const std::string_view close = follows_call_ ? syntax.close : "";
-  if (held_ == syntax.open || held_ == syntax.other_open) {
+  // Qwen3-Coder often leaves out the outer tag.
+  const std::string_view inner = syntax.notation == Notation::xml && starts_line_ ? syntax.before_name : "";
+  if (held_ == inner) {
+    is_tagged_ = false;
+    body_ = head_ = held_;
+    state_ = State::head;
+  } else if (held_ == syntax.open || held_ == syntax.other_open) {
     state_ = State::after_tag;
   } else if (held_ == close) {
     held_.clear();
     state_ = State::content;
   }
-  return syntax.open.starts_with(held_) || syntax.other_open.starts_with(held_) || close.starts_with(held_);
+  return syntax.open.starts_with(held_) || syntax.other_open.starts_with(held_) || close.starts_with(held_) ||
+         inner.starts_with(held_);
 }
 
 bool CallStream::read_bare_name() {
@@ -166,6 +172,35 @@ bool CallStream::read_bare_name() {
     state_ = State::before_value;
   }
   return text.size() < kMaxOpeningBytes && kArgumentsTag.starts_with(rest);
+}
+
+bool CallStream::read_head(char byte) {
+  const CallSyntax& syntax = rules_.syntax;
+  head_ += byte;
+  bool may_fit = false;
+  for (size_t i = 0; i < rules_.names.size(); ++i) {
+    const std::string whole = (std::string(syntax.before_name) + rules_.names[i]).append(syntax.after_name);
+    may_fit = may_fit || whole.starts_with(head_);
+    if (whole != head_) continue;
+    if (syntax.notation == Notation::xml) {
+      reader_ = XmlArguments(rules_.types.at(i));
+    } else {
+      reader_ = GemmaArguments();
+    }
+    name_ = rules_.names[i];
+    announce();
+    add_arguments("{");
+    state_ = State::other_arguments;
+    break;
+  }
+  return may_fit;
+}
+
+bool CallStream::read_other_arguments(char byte) {
+  std::string json;
+  const ArgumentStep step = std::visit([&](auto& reader) { return reader.push(byte, json); }, reader_);
+  if (!json.empty()) add_arguments(json);
+  return step == ArgumentStep::inside || (step == ArgumentStep::last_byte && end_call());
 }
 
 bool CallStream::start_call(char byte) {
@@ -242,7 +277,7 @@ bool CallStream::is_offered(std::string_view name) const { return std::ranges::c
 
 void CallStream::announce() {
   is_announced_ = follows_call_ = true;
-  pieces_.emplace_back(CallDelta{calls_++, {.id = make_id(rules_.syntax), .name = name_}});
+  pieces_.emplace_back(CallDelta{calls_++, {.id = make_call_id(rules_.syntax), .name = name_}});
 }
 
 void CallStream::add_arguments(std::string_view text) {

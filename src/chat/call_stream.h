@@ -7,10 +7,14 @@
 #include <variant>
 #include <vector>
 
+#include "chat/argument_readers.h"
 #include "chat/call_syntax.h"
 #include "chat/request.h"
 
 namespace caravan {
+
+// Not seeded by the request: clients keep the calls of several replies in one table.
+std::string make_call_id(const CallSyntax& syntax);
 
 // Finds the end of one JSON value, without checking it.
 class ValueScanner {
@@ -56,6 +60,8 @@ class CallStream {
     arguments,
     after_value,
     after_call,  // in a list
+    head,        // the name and what is around it, in a notation other than JSON
+    other_arguments,
   };
 
   // Each returns false if `byte` cannot go on with a call.
@@ -66,6 +72,8 @@ class CallStream {
   bool start_value(char byte);
   bool read_value(char byte);
   bool read_arguments(char byte);
+  bool read_head(char byte);
+  bool read_other_arguments(char byte);
   bool start_call(char byte);
   bool end_call();
 
@@ -95,6 +103,8 @@ class CallStream {
 
   // Of the call being read.
   ValueScanner scanner_;
+  std::variant<XmlArguments, GemmaArguments> reader_;
+  std::string head_;
   std::string key_;
   std::string value_;
   std::string name_;

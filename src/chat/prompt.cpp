@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "chat/text_streams.h"
+#include "chat/channel_stream.h"
 
 namespace caravan {
 namespace {
@@ -38,15 +38,25 @@ bool ends_with_tag(const MarkedText& prompt, std::string_view tag) {
   return text.ends_with(tag) && is_own(prompt, text.size() - tag.size(), tag);
 }
 
+ReasoningTags reasoning_tags(const ChatTemplate& chat_template) {
+  return has(chat_template.source(), kGemmaReasoning.close) ? kGemmaReasoning : ReasoningTags();
+}
+
+bool has_channels(std::string_view source) { return has(source, kChannelTag) && has(source, kMessageTag); }
+
 // For a reply that starts a message.
 Prompt message_prompt(const Tokenizer& tokenizer, const ChatTemplate& chat_template, const MarkedText& text,
                       std::optional<int> context) {
   Prompt prompt = raw_prompt(tokenizer, text, context);
-  prompt.reply_start = ends_with_tag(text, kReasoningOpen) ? ReplyStart::reasoning : ReplyStart::message;
-  if (has(chat_template.source(), kResponseRequest)) {
+  const ReasoningTags tags = prompt.reasoning_tags = reasoning_tags(chat_template);
+  prompt.reply_start = ends_with_tag(text, tags.open) ? ReplyStart::reasoning : ReplyStart::message;
+  if (has_channels(chat_template.source())) {
+    prompt.may_think = ends_with_tag(text, fmt::format("{}{}", kStartTag, kAssistant));
+    if (prompt.may_think) prompt.reply_start = ReplyStart::header;
+  } else if (has(chat_template.source(), kResponseRequest)) {
     prompt.may_think = prompt.wraps_response = is_own(text, text.text.find(kResponseRequest), kResponseRequest);
   } else {
-    prompt.may_think = template_thinks(chat_template.source()) && !ends_with_tag(text, kReasoningClose);
+    prompt.may_think = template_thinks(chat_template.source()) && !ends_with_tag(text, tags.close);
   }
   return prompt;
 }
@@ -75,14 +85,21 @@ Prompt continued_prompt(const Tokenizer& tokenizer, const MarkedText& text, cons
   return prompt;
 }
 
-Json template_variables(const Chat& chat) {
+// gpt-oss was trained on low, medium and high.
+std::string nearest_effort(const Chat& chat) {
+  if (chat.thinks == false || chat.reasoning_effort == "minimal") return "low";
+  return chat.reasoning_effort == "xhigh" || chat.reasoning_effort == "max" ? "high" : chat.reasoning_effort;
+}
+
+Json template_variables(const Chat& chat, const ChatTemplate& chat_template) {
   Json variables = chat.variables && !chat.variables->is_null() ? *chat.variables : Json::object();
   if (!variables.is_object()) return variables;  // for the template to refuse
   if (chat.thinks) {
     variables["enable_thinking"] = *chat.thinks;
     variables["thinking"] = *chat.thinks;
   }
-  if (!chat.reasoning_effort.empty()) variables["reasoning_effort"] = chat.reasoning_effort;
+  const std::string effort = has_channels(chat_template.source()) ? nearest_effort(chat) : chat.reasoning_effort;
+  if (!effort.empty()) variables["reasoning_effort"] = effort;
   return variables;
 }
 
@@ -91,7 +108,8 @@ bool starts_turn(const Message& message) { return message.role == "user"; }
 }  // namespace
 
 bool template_thinks(std::string_view source) {
-  return has(source, kReasoningOpen) || has(source, kReasoningClose) || has(source, kOtherReasoningOpen);
+  return has(source, kReasoningOpen) || has(source, kReasoningClose) || has(source, kOtherReasoningOpen) ||
+         has(source, kGemmaReasoning.close) || has_channels(source);
 }
 
 std::optional<Token> find_token(const Tokenizer& tokenizer, std::string_view piece) {
@@ -122,7 +140,7 @@ Prompt chat_prompt(const Tokenizer& tokenizer, const ChatTemplate& chat_template
   const Json& messages = chat.messages ? *chat.messages : none;
   // A model that is shown tools will try to call them.
   const bool shows_tools = chat.tools && (chat.tool_choice != ToolChoice::none || !chat.forced_tool.empty());
-  const Json variables = template_variables(chat);
+  const Json variables = template_variables(chat, chat_template);
   MarkedText text = chat_template.render(messages, shows_tools ? *chat.tools : none,
                                          {.variables = &variables, .continues = chat.continues, .adapts = true});
   if (chat.continues) {
@@ -132,6 +150,7 @@ Prompt chat_prompt(const Tokenizer& tokenizer, const ChatTemplate& chat_template
   // Some templates open the reasoning whatever they are told.
   if (chat.thinks == false && ends_with_tag(text, kReasoningOpen))
     text.text += fmt::format("\n{}\n\n", kReasoningClose);
+  if (chat.thinks == false && ends_with_tag(text, kGemmaReasoning.open)) text.text += kGemmaReasoning.close;
   Prompt prompt = message_prompt(tokenizer, chat_template, text, context);
   if (chat.thinks == false) prompt.may_think = false;
   return prompt;

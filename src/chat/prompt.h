@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "chat/request.h"
+#include "chat/text_streams.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
 
@@ -25,6 +26,7 @@ enum class ReplyStart {
   message,       // may open with reasoning
   answer,        // a message that is content from its first byte
   reasoning,     // the template has opened the reasoning
+  header,        // of the first of several messages, in gpt-oss's format
 };
 
 struct Prompt {
@@ -35,6 +37,7 @@ struct Prompt {
   bool wraps_response = false;  // the prompt asks for the content in <response> tags
   std::string continued;        // the content that the reply goes on from
   std::vector<Token> more_end_tokens;
+  ReasoningTags reasoning_tags;
 };
 
 // Whether a model with this chat template can reason before it answers.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <list>
+#include <map>
 #include <utility>
 
 #include "base/error.h"
@@ -19,10 +20,17 @@ void forbid(std::span<float> logits, Token token) {
   if (token < std::ssize(logits)) logits[token] = kForbidden;
 }
 
-Grammar reasoning_opener(const Tokenizer& tokenizer) {
+void allow_only_ends(std::span<float> logits, const ReplyDecoder& decoder) {
+  for (Token token = 0; token < std::ssize(logits); ++token) {
+    if (!decoder.is_end(token)) logits[token] = kForbidden;
+  }
+}
+
+Grammar reasoning_opener(const Tokenizer& tokenizer, const ReasoningTags& tags) {
   const std::optional<Token> other = find_token(tokenizer, kOtherReasoningOpen);
-  const std::string_view tag = other && tokenizer.is_control(*other) ? kOtherReasoningOpen : kReasoningOpen;
-  return Grammar::from_gbnf(fmt::format(R"(root ::= {} [ \n]*)", tag_rule(tokenizer, tag)));
+  const std::string_view tag = other && tokenizer.is_control(*other) ? kOtherReasoningOpen : tags.open_token();
+  const std::string_view word = tags.open.substr(tags.open_token().size());
+  return Grammar::from_gbnf(fmt::format(R"(root ::= {} "{}" [ \n]*)", tag_rule(tokenizer, tag), word));
 }
 
 class WholeReply final : public Constraint {
@@ -31,7 +39,7 @@ class WholeReply final : public Constraint {
       : decoder_(std::move(decoder)), grammars_(std::move(grammars)), tokens_(std::move(tokens)) {
     start_matchers();
     if (grammars_.may_think && decoder_.phase() == Phase::undecided) {
-      matchers_.emplace_back(reasoning_opener(decoder_.tokenizer()), tokens_, place());
+      matchers_.emplace_back(reasoning_opener(decoder_.tokenizer(), decoder_.reasoning_tags()), tokens_, place());
     }
   }
 
@@ -94,7 +102,7 @@ class WholeReply final : public Constraint {
   void mask_reasoning(std::span<float> logits) const {
     for (const Token end : decoder_.tokenizer().special().end) forbid(logits, end);
     const std::string_view rest = decoder_.rest_of_reasoning_close();
-    if (rest == kReasoningClose) return;
+    if (rest == decoder_.reasoning_tags().close) return;
     for (Token token = 0; token < std::ssize(logits); ++token) {
       const std::string_view piece = decoder_.tokenizer().piece(token);
       if (piece.starts_with(rest) && piece.find_first_not_of(kWhiteSpace, rest.size()) != std::string_view::npos) {
@@ -119,9 +127,7 @@ class OpenedCalls final : public Constraint {
 
   void mask(std::span<float> logits) override {
     if (is_following_) return matcher_.mask(logits, kForbidden);
-    for (Token token = 0; token < std::ssize(logits); ++token) {
-      if (!decoder_.is_end(token)) logits[token] = kForbidden;
-    }
+    allow_only_ends(logits, decoder_);
   }
 
   void accept(Token token) override {
@@ -144,6 +150,65 @@ class OpenedCalls final : public Constraint {
   bool is_following_ = false;
 };
 
+class ChannelReply final : public Constraint {
+ public:
+  ChannelReply(ReplyDecoder decoder, ChannelGrammars grammars, std::shared_ptr<const TokenIndex> tokens)
+      : decoder_(std::move(decoder)), grammars_(std::move(grammars)), tokens_(std::move(tokens)) {
+    for (const std::string_view tag : kChannelTags) {
+      if (const std::optional<Token> token = find_token(decoder_.tokenizer(), tag)) tags_[tag] = *token;
+    }
+    start_header(kStartTag).accept(kAssistant);
+  }
+
+  bool is_active() const override { return matcher_ || has_answered_ || grammars_.is_bound; }
+
+  void mask(std::span<float> logits) override {
+    if (has_answered_) return allow_only_ends(logits, decoder_);
+    if (!matcher_) {
+      for (const Token end : decoder_.tokenizer().special().end) forbid(logits, end);
+      return;
+    }
+    matcher_->mask(logits, kForbidden);
+    // Where the tags are not control tokens, a string could hold one.
+    if (decoder_.channel() == Place::header) return;
+    for (const auto& [tag, token] : tags_) forbid(logits, token);
+  }
+
+  void accept(Token token) override {
+    const Place before = decoder_.channel();
+    if (matcher_) matcher_->accept(token);
+    decoder_.push(token, false);
+    const Place place = decoder_.channel();
+    if (place == before || place == Place::arguments) return;
+    matcher_.reset();
+    if (before == Place::answer) {
+      has_answered_ = true;
+    } else if (place == Place::header) {
+      start_header(decoder_.tokenizer().piece(token));
+    } else if (place == Place::answer && grammars_.content) {
+      matcher_.emplace(*grammars_.content, tokens_);
+    }
+  }
+
+ private:
+  using Place = ChannelStream::Place;
+
+  // After `tag`, which a model may write without those that should come before it.
+  Matcher& start_header(std::string_view tag) {
+    Matcher& matcher = matcher_.emplace(grammars_.header, tokens_);
+    if (tag != kEndTag) matcher.accept(tags_.at(kStartTag));
+    if (tag == kChannelTag && matcher.accept(kAssistant)) matcher.accept(tags_.at(kChannelTag));
+    return matcher;
+  }
+
+  ReplyDecoder decoder_;
+  ChannelGrammars grammars_;
+  std::shared_ptr<const TokenIndex> tokens_;
+  std::map<std::string_view, Token> tags_;
+  std::optional<Matcher> matcher_;
+  bool has_answered_ = false;
+};
+
 class WithoutToken final : public Constraint {
  public:
   explicit WithoutToken(Token token) : token_(token) {}
@@ -164,6 +229,11 @@ std::shared_ptr<Constraint> constrain_reply(ReplyDecoder decoder, const ReplyGra
 
 std::shared_ptr<Constraint> constrain_calls(ReplyDecoder decoder, Matcher opened_calls, bool is_parallel) {
   return std::make_shared<OpenedCalls>(std::move(decoder), std::move(opened_calls), is_parallel);
+}
+
+std::shared_ptr<Constraint> constrain_channels(ReplyDecoder decoder, ChannelGrammars grammars,
+                                               std::shared_ptr<const TokenIndex> tokens) {
+  return std::make_shared<ChannelReply>(std::move(decoder), std::move(grammars), std::move(tokens));
 }
 
 std::shared_ptr<Constraint> forbid_token(Token token) { return std::make_shared<WithoutToken>(token); }

@@ -28,6 +28,16 @@ std::shared_ptr<Constraint> constrain_reply(ReplyDecoder decoder, const ReplyGra
 // The reply is free until a call opens, and then goes on as `opened_calls` does.
 std::shared_ptr<Constraint> constrain_calls(ReplyDecoder decoder, Matcher opened_calls, bool is_parallel);
 
+struct ChannelGrammars {
+  Grammar header;
+  std::optional<Grammar> content;
+  bool is_bound = false;  // the reply cannot end in its reasoning
+};
+
+// In gpt-oss's format: every header and call fits its grammar, as does the answer if it has one. The rest is free.
+std::shared_ptr<Constraint> constrain_channels(ReplyDecoder decoder, ChannelGrammars grammars,
+                                               std::shared_ptr<const TokenIndex> tokens);
+
 std::shared_ptr<Constraint> forbid_token(Token token);
 
 }  // namespace caravan

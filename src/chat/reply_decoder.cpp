@@ -8,23 +8,27 @@ namespace caravan {
 ReplyDecoder::ReplyDecoder(Tokenizer tokenizer, ReplyStart start, std::vector<std::string> stops, ReplyExtras extras)
     : tokenizer_(std::move(tokenizer)),
       end_tokens_(std::move(extras.end_tokens)),
-      strip_space_(start != ReplyStart::continuation && tokenizer_.strips_leading_space()),
-      reads_calls_(!extras.calls.names.empty()),
+      strip_space_(start != ReplyStart::continuation && start != ReplyStart::header &&
+                   tokenizer_.strips_leading_space()),
+      reads_calls_(!extras.calls.names.empty() && start != ReplyStart::header),
+      reasoning_tags_(extras.reasoning_tags),
+      channels_(start == ReplyStart::header ? std::optional(ChannelStream(extras.calls.names)) : std::nullopt),
       calls_(std::move(extras.calls)),
       stops_(std::move(stops)) {
   end_tokens_.insert(end_tokens_.end(), tokenizer_.special().end.begin(), tokenizer_.special().end.end());
   if (start == ReplyStart::message || start == ReplyStart::reasoning)
-    reasoning_.emplace(start == ReplyStart::reasoning);
+    reasoning_.emplace(start == ReplyStart::reasoning, reasoning_tags_);
   if (extras.is_wrapped) response_.emplace();
 }
 
 Delta ReplyDecoder::push(Token token, bool last) {
+  if (channels_) return filter_channels(*channels_, token, last);
   std::string_view bytes = visible_bytes(token);
   if (!bytes.empty() && std::exchange(strip_space_, false) && bytes.front() == ' ') bytes.remove_prefix(1);
   return filter(bytes, last);
 }
 
-Delta ReplyDecoder::flush() { return filter({}, true); }
+Delta ReplyDecoder::flush() { return push(-1, true); }
 
 bool ReplyDecoder::is_end(Token token) const { return std::ranges::find(end_tokens_, token) != end_tokens_.end(); }
 
@@ -52,6 +56,17 @@ Delta ReplyDecoder::filter(std::string_view bytes, bool last) {
     }
   }
   delta.text += stops_.push(content, last);
+  return delta;
+}
+
+Delta ReplyDecoder::filter_channels(ChannelStream& channels, Token token, bool last) {
+  const std::string_view piece = tokenizer_.piece(token);
+  const bool is_tag = std::ranges::count(kChannelTags, piece) > 0;
+  Delta delta;
+  channels.push(characters_.push(is_tag ? "" : visible_bytes(token), last || is_tag), delta);
+  if (is_tag) channels.push_tag(piece, delta);
+  delta.text = stops_.push(delta.text, last || !delta.calls.empty());
+  if (stopped()) delta.calls.clear();
   return delta;
 }
 

@@ -13,13 +13,6 @@ std::string take(std::string& text, size_t count) {
   return head;
 }
 
-// The length of the longest end of `text` that could still grow into `target`.
-size_t partial_match(std::string_view text, std::string_view target) {
-  size_t length = std::min(text.size(), target.size());
-  while (!text.ends_with(target.substr(0, length))) --length;
-  return length;
-}
-
 struct CharacterStart {
   size_t length;  // of the well-formed bytes, and at least 1
   size_t needed;  // for a whole character; 0 if the first byte starts none
@@ -48,6 +41,17 @@ CharacterStart scan_character(std::string_view bytes) {
 }
 
 }  // namespace
+
+std::string_view trimmed(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(kWhiteSpace), text.size()));
+  return text.substr(0, text.find_last_not_of(kWhiteSpace) + 1);
+}
+
+size_t partial_match(std::string_view text, std::string_view target) {
+  size_t length = std::min(text.size(), target.size());
+  while (!text.ends_with(target.substr(0, length))) --length;
+  return length;
+}
 
 std::string Utf8Stream::push(std::string_view bytes, bool last) {
   held_ += bytes;
@@ -90,8 +94,8 @@ Delta ReasoningStream::push(std::string_view text, bool last) {
 }
 
 bool ReasoningStream::awaits(std::string_view text) const {
-  if (state_ == State::start) return text == kReasoningOpen || (opened_ && text == kReasoningClose);
-  return (state_ == State::before_reasoning || state_ == State::reasoning) && text == kReasoningClose;
+  if (state_ == State::start) return text == tags_.open_token() || (opened_ && text == tags_.close);
+  return (state_ == State::before_reasoning || state_ == State::reasoning) && text == tags_.close;
 }
 
 ReasoningStream::Phase ReasoningStream::phase() const {
@@ -101,27 +105,30 @@ ReasoningStream::Phase ReasoningStream::phase() const {
 }
 
 std::string_view ReasoningStream::rest_of_close() const {
-  return kReasoningClose.substr(partial_match(held_, kReasoningClose));
+  return tags_.close.substr(partial_match(held_, tags_.close));
 }
 
 // Models often write the opening tag even when the template already has.
 void ReasoningStream::read_start(bool last) {
   const size_t start = std::min(held_.find_first_not_of(kWhiteSpace), held_.size());
   const std::string_view rest = std::string_view(held_).substr(start);
-  if (rest.starts_with(kReasoningOpen)) {
-    held_.erase(0, start + kReasoningOpen.size());
+  const bool is_cut_off = last && rest.starts_with(tags_.open_token()) && tags_.open.starts_with(rest);
+  if (rest.starts_with(tags_.open) || is_cut_off) {
+    held_.erase(0, start + tags_.open.size());
     state_ = State::before_reasoning;
-  } else if (last || !kReasoningOpen.starts_with(rest)) {
+  } else if (last || !tags_.open.starts_with(rest)) {
     state_ = opened_ ? State::before_reasoning : State::content;
   }
 }
 
 std::string ReasoningStream::read_reasoning(bool last) {
-  const size_t close = held_.find(kReasoningClose);
-  const size_t end = close != kNone || last ? close : held_.size() - partial_match(held_, kReasoningClose);
+  const size_t call = tags_.call_open.empty() ? kNone : held_.find(tags_.call_open);
+  const size_t close = std::min(held_.find(tags_.close), call);
+  const size_t undecided = std::max(partial_match(held_, tags_.close), partial_match(held_, tags_.call_open));
+  const size_t end = close != kNone || last ? close : held_.size() - undecided;
   std::string reasoning = take(held_, std::string_view(held_).substr(0, end).find_last_not_of(kWhiteSpace) + 1);
   if (close != kNone) {
-    held_.erase(0, close - reasoning.size() + kReasoningClose.size());
+    held_.erase(0, close - reasoning.size() + (close == call ? 0 : tags_.close.size()));
     state_ = State::before_content;
   }
   return reasoning;

@@ -19,6 +19,20 @@ inline constexpr std::string_view kOtherReasoningOpen = "[THINK]";
 inline constexpr std::string_view kOtherReasoningClose = "[/THINK]";
 inline constexpr std::string_view kWhiteSpace = " \t\r\n";
 
+struct ReasoningTags {
+  // The part of `open` that may be one token.
+  std::string_view open_token() const { return open.substr(0, open.find('>') + 1); }
+
+  std::string_view open = kReasoningOpen;
+  std::string_view close = kReasoningClose;
+  std::string_view call_open;  // if not empty, closes the reasoning too, and stays
+};
+inline constexpr ReasoningTags kGemmaReasoning = {"<|channel>thought", "<channel|>", "<|tool_call>"};
+
+std::string_view trimmed(std::string_view text);
+// The length of the longest end of `text` that could still grow into `target`.
+size_t partial_match(std::string_view text, std::string_view target);
+
 // Bytes in, whole characters out. Each invalid run becomes U+FFFD, as in Python's and Rust's lossy decoding.
 class Utf8Stream {
  public:
@@ -43,12 +57,12 @@ class StopStream {
   std::string met_;
 };
 
-// Parts a leading <think> block from the content, and drops its tags and the white space around them.
+// Parts a leading block of reasoning from the content, and drops its tags and the white space around them.
 class ReasoningStream {
  public:
   enum class Phase { undecided, reasoning, after_reasoning, content };
 
-  explicit ReasoningStream(bool opened) : opened_(opened) {}
+  explicit ReasoningStream(bool opened, ReasoningTags tags = {}) : opened_(opened), tags_(tags) {}
 
   Delta push(std::string_view text, bool last);
   // Whether `text` is a tag that would open or close the reasoning here.
@@ -65,6 +79,7 @@ class ReasoningStream {
   void skip_white_space(State next);
 
   bool opened_;
+  ReasoningTags tags_;
   State state_ = State::start;
   std::string held_;
 };

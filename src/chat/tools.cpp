@@ -7,6 +7,7 @@
 #include "base/encoding.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "chat/channel_stream.h"
 #include "chat/prompt.h"
 #include "text/grammar/schema.h"
 
@@ -62,9 +63,10 @@ Json arguments_schema(const Tool& tool) {
 }
 
 // An agent sends dozens of tools that it did not write, so one odd schema must not fail its request.
-std::string arguments_rules(const Tool& tool, const std::string& rule) {
+std::string arguments_rules(const Tool& tool, const std::string& rule, const ValueStyle& style) {
   try {
-    return schema_to_gbnf(arguments_schema(tool), rule, tool.is_strict ? Unenforced::refuse : Unenforced::ignore);
+    return schema_to_gbnf(arguments_schema(tool), rule, tool.is_strict ? Unenforced::refuse : Unenforced::ignore,
+                          style);
   } catch (const Error& error) {
     fail("the strict tool \"{}\": {}", printable(tool.name), error.what());
   }
@@ -72,6 +74,13 @@ std::string arguments_rules(const Tool& tool, const std::string& rule) {
 
 // The rule `call`, given the rule `named`: a tool's name, `between`, and its arguments.
 std::string call_rules(const CallSyntax& syntax, const Tokenizer& tokenizer) {
+  if (syntax.notation == Notation::xml) {
+    return fmt::format("call ::= {} named {}\nbetween ::= {} \"\\n\"\n", literal(syntax.before_name),
+                       literal(kFunctionClose), literal(syntax.after_name));
+  }
+  if (syntax.notation == Notation::gemma) {
+    return fmt::format("call ::= {} named\nbetween ::= \"\"\n", literal(syntax.before_name));
+  }
   if (syntax.is_named) {
     const std::string id = fmt::format("({} [a-zA-Z0-9]{{9}})?", tag_rule(tokenizer, kCallIdTag));
     return fmt::format("call ::= named\nbetween ::= {} {} ws\n", id, tag_rule(tokenizer, kArgumentsTag));
@@ -97,7 +106,33 @@ std::string root_rules(const CallSyntax& syntax, const Tokenizer& tokenizer, con
   std::string start = syntax.may_be_bare ? "(open ws)?" : "open ws";
   if (options.is_opened) start = "ws";
   return fmt::format("root ::= {} {}\nopen ::= {}\n{}\n", start, calls, open,
-                     R"(ws ::= (" " | "\n" "\n"? [ \t]{0,16})?)");
+                     syntax.notation == Notation::gemma ? R"(ws ::= "")" : R"(ws ::= (" " | "\n" "\n"? [ \t]{0,16})?)");
+}
+
+// Adds the rule `named` to `frame`.
+Grammar with_tools(const std::string& frame, const std::vector<Tool>& tools, const CallSyntax& syntax,
+                   const Tokenizer& tokenizer) {
+  const ValueStyle style{syntax.notation, syntax.notation == Notation::gemma ? tag_rule(tokenizer, kGemmaQuote) : ""};
+  const bool has_bare_name = syntax.is_named || syntax.notation != Notation::json;
+  const auto compile = [&](bool only_strict) {
+    std::string named = "[]";
+    std::string arguments = schema_to_gbnf(Json{{"type", "object"}}, "any", Unenforced::refuse, style) + "\n";
+    for (size_t i = 0; i < tools.size(); ++i) {
+      const Tool& tool = tools[i];
+      const bool is_enforced = tool.is_strict || !only_strict;
+      const std::string rule = is_enforced ? fmt::format("tool{}-arguments", i) : "any";
+      named += fmt::format(" | {} between {}", has_bare_name ? literal(tool.name) : json_literal(tool.name), rule);
+      if (is_enforced) arguments += arguments_rules(tool, rule, style) + "\n";
+    }
+    return Grammar::from_gbnf(fmt::format("{}named ::= {}\n{}", frame, named, arguments));
+  };
+  try {
+    return compile(false);
+  } catch (const Error& error) {
+    // All the tools together may pass the limits of one grammar.
+    log_detail("Only strict tools' parameters are enforced: {}", error.what());
+    return compile(true);
+  }
 }
 
 }  // namespace
@@ -145,29 +180,30 @@ std::string tag_rule(const Tokenizer& tokenizer, std::string_view tag) {
   return token ? fmt::format("<[{}]>", *token) : literal(tag);
 }
 
+PropertyTypes parameter_types(const Tool& tool) { return property_types(arguments_schema(tool)); }
+
 Grammar call_grammar(const std::vector<Tool>& tools, const CallSyntax& syntax, const Tokenizer& tokenizer,
                      const CallGrammarOptions& options) {
-  const std::string frame = root_rules(syntax, tokenizer, options) + call_rules(syntax, tokenizer);
-  const auto compile = [&](bool only_strict) {
-    std::string named;
-    std::string arguments = schema_to_gbnf(Json{{"type", "object"}}, "any") + "\n";
-    for (size_t i = 0; i < tools.size(); ++i) {
-      const Tool& tool = tools[i];
-      const bool is_enforced = tool.is_strict || !only_strict;
-      const std::string rule = is_enforced ? fmt::format("tool{}-arguments", i) : "any";
-      named += fmt::format("{} {} between {}", i > 0 ? " |" : "",
-                           syntax.is_named ? literal(tool.name) : json_literal(tool.name), rule);
-      if (is_enforced) arguments += arguments_rules(tool, rule) + "\n";
-    }
-    return Grammar::from_gbnf(fmt::format("{}named ::={}\n{}", frame, named, arguments));
-  };
-  try {
-    return compile(false);
-  } catch (const Error& error) {
-    // All the tools together may pass the limits of one grammar.
-    log_detail("Only strict tools' parameters are enforced: {}", error.what());
-    return compile(true);
-  }
+  return with_tools(root_rules(syntax, tokenizer, options) + call_rules(syntax, tokenizer), tools, syntax, tokenizer);
+}
+
+// The recipient comes before the channel or after it. Models send calls on the analysis channel too.
+Grammar header_grammar(const std::vector<Tool>& tools, const Channels& channels, const Tokenizer& tokenizer) {
+  const auto named_if = [](bool is_allowed, std::string_view name) { return is_allowed ? literal(name) : "[]"; };
+  const std::string frame = fmt::format(
+      R"gbnf(root ::= {start} {assistant} (text | route? " " {recipient} named)
+text ::= {channel} ({analysis} | {commentary} | {final} type?) {message}
+route ::= {channel} ("commentary" | {analysis})
+type ::= (" " | " "? {constrain} " "?) ("json" | "code")
+between ::= route? type? {message}
+)gbnf",
+      fmt::arg("start", tag_rule(tokenizer, kStartTag)), fmt::arg("assistant", literal(kAssistant)),
+      fmt::arg("recipient", literal(kRecipient)), fmt::arg("channel", tag_rule(tokenizer, kChannelTag)),
+      fmt::arg("analysis", named_if(channels.reasoning, "analysis")),
+      fmt::arg("commentary", named_if(channels.preamble, "commentary")),
+      fmt::arg("final", named_if(channels.answer, "final")), fmt::arg("message", tag_rule(tokenizer, kMessageTag)),
+      fmt::arg("constrain", tag_rule(tokenizer, kConstrainTag)));
+  return with_tools(frame, tools, syntax_of(ToolFormat::harmony), tokenizer);
 }
 
 }  // namespace caravan

@@ -32,6 +32,8 @@ std::optional<std::string> arguments_in(std::string_view json);
 // GBNF for `tag`: its token if the vocabulary has one, and otherwise its text.
 std::string tag_rule(const Tokenizer& tokenizer, std::string_view tag);
 
+PropertyTypes parameter_types(const Tool& tool);
+
 struct CallGrammarOptions {
   bool is_opened = false;  // the first tag has been written
   bool is_parallel = false;
@@ -40,5 +42,15 @@ struct CallGrammarOptions {
 // For calls and nothing else. Throws if a strict tool's parameters cannot be enforced.
 Grammar call_grammar(const std::vector<Tool>& tools, const CallSyntax& syntax, const Tokenizer& tokenizer,
                      const CallGrammarOptions& options);
+
+// What a reply in gpt-oss's format may hold beside a call.
+struct Channels {
+  bool reasoning = true;
+  bool preamble = true;
+  bool answer = true;
+};
+
+// For one message's header, from its <|start|> on, and for its text too if that is a call. Throws as above.
+Grammar header_grammar(const std::vector<Tool>& tools, const Channels& channels, const Tokenizer& tokenizer);
 
 }  // namespace caravan

@@ -28,7 +28,8 @@ void report_tool_format(ToolFormat format) {
   if (format == ToolFormat::described) {
     return log_info("This template has no tool format that Caravan reads, so `serve` describes the tools itself.");
   }
-  constexpr std::string_view kNames[] = {"", "Hermes", "Llama 3", "Mistral (list)", "Mistral (named)", "Granite"};
+  constexpr std::string_view kNames[] = {"",        "Hermes",   "Llama 3", "Mistral (list)", "Mistral (named)",
+                                         "Granite", "Qwen XML", "Gemma 4", "Harmony"};
   log_detail("Tool format: {}", kNames[static_cast<int>(format)]);
 }
 

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "base/encoding.h"
+#include "text/chat_template_calls.h"
 #include "text/chat_template_messages.h"
 #include "text/chat_template_source.h"
 #include "text/chat_template_tools.h"
@@ -218,14 +219,21 @@ struct ChatTemplate::Parts {
     return support;
   }
 
-  // Leaves in `tools` what the template is to be given.
-  Messages adapt(const Messages& messages, Value& tools) const {
-    if (!tools.truthy()) tools = Value();
+  MarkedText render_adapted(const Messages& given, const Value& tools, const RenderOptions& options) const {
+    using namespace conversation;
     // Beside a template for tools, the standard one knows nothing of calls.
-    const auto used = tool_use && !tools.truthy() ? conversation::ToolSupport() : tool_support();
-    Messages adapted = conversation::with_tools_adapted(conversation::with_string_content(messages), tools, used);
-    if (used.format == ToolFormat::described) tools = Value();
-    return adapted;
+    const ToolSupport used = tool_use && !tools.truthy() ? ToolSupport() : tool_support();
+    const Messages messages = with_string_content(given);
+    MarkedText prompt =
+        render(with_tools_adapted(messages, tools, used), tools_for_template(tools, used.format), options);
+    return with_calls_as_written(std::move(prompt), messages, used.format,
+                                 used.format == ToolFormat::gemma4 && skips_thought(options));
+  }
+
+  bool skips_thought(const RenderOptions& options) const {
+    const Value question = jinja::from_json_text(R"([{"role": "user", "content": "Go."}])", "the sample");
+    return render(conversation::prepare(question), {}, {.variables = options.variables})
+        .text.ends_with(conversation::kEmptyThought);
   }
 
   mutable std::once_flag probed;
@@ -264,14 +272,17 @@ Metadata ChatTemplate::gguf_keys() const {
 
 MarkedText ChatTemplate::render(const Json& messages, const Json& tools, const RenderOptions& options) const {
   Messages prepared = conversation::prepare(jinja::from_json(messages));
-  Value tool_list = jinja::from_json(tools);
+  const Value tool_list = jinja::from_json(tools);
   conversation::check_tools(tool_list);
-  if (options.continues) check_continuable(prepared.back());
-  if (options.adapts) prepared = parts_->adapt(prepared, tool_list);
-  if (!options.continues) return parts_->render(prepared, tool_list, options);
-
-  prepared.back() = conversation::with_text_appended(prepared.back(), fmt::format("{} ", kEndMark));
-  return cut_at_end_mark(parts_->render(prepared, tool_list, options));
+  if (options.continues) {
+    check_continuable(prepared.back());
+    if (options.adapts) prepared = conversation::with_string_content(prepared);
+    prepared.back() = conversation::with_text_appended(prepared.back(), fmt::format("{} ", kEndMark));
+  }
+  MarkedText prompt = options.adapts ? parts_->render_adapted(prepared, tool_list, options)
+                                     : parts_->render(prepared, tool_list, options);
+  if (options.continues) return cut_at_end_mark(std::move(prompt));
+  return prompt;
 }
 
 ToolFormat ChatTemplate::tool_format() const { return parts_->tool_support().format; }

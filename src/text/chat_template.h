@@ -20,6 +20,9 @@ enum class ToolFormat {
   mistral_list,   // [TOOL_CALLS] and a JSON array
   mistral_named,  // [TOOL_CALLS]name[ARGS]{...}
   granite,
+  qwen_xml,  // <tool_call><function=name><parameter=key>
+  gemma4,    // <|tool_call>call:name{key:value}
+  harmony,   // a message to=functions.name
 };
 
 // What the id of a tool call is made of.

@@ -140,6 +140,15 @@ Value with_field(const Value& owner, std::string_view name, const Value& value) 
   return Value::dict(std::move(entries));
 }
 
+std::vector<Value> calls_of(const Value& message) {
+  const Value calls = field(message, "tool_calls");
+  return calls.is(Kind::kList) ? calls.items() : std::vector<Value>();
+}
+
+Value function_of(const Value& call) {
+  return field(call, "function").is(Kind::kDict) ? field(call, "function") : call;
+}
+
 bool has_role(const Value& message, std::string_view roles) {
   return jinja::is_one_of(field(message, "role").bytes(), roles);
 }

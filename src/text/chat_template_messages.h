@@ -12,6 +12,10 @@ using Messages = std::vector<jinja::Value>;  // dicts
 // None if `owner` is not a dict or has no such field.
 jinja::Value field(const jinja::Value& owner, std::string_view name);
 jinja::Value with_field(const jinja::Value& owner, std::string_view name, const jinja::Value& value);
+// Empty if the message has none.
+std::vector<jinja::Value> calls_of(const jinja::Value& message);
+// The part of a call that has its name and arguments.
+jinja::Value function_of(const jinja::Value& call);
 // `roles` are separated by spaces.
 bool has_role(const jinja::Value& message, std::string_view roles);
 // Two strings, with `separator` between them unless one is empty.

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "text/jinja/from_json.h"
+#include "text/jinja/operators.h"
 #include "text/jinja/print.h"
 #include "text/jinja/text_builder.h"
 
@@ -33,7 +34,10 @@ constexpr std::pair<std::string_view, ToolFormat> kSampleCalls[] = {
     {R"(<|python_tag|>{"name":"sample_call","parameters":{)", ToolFormat::llama3},
     {R"([TOOL_CALLS][{"name":"sample_call")", ToolFormat::mistral_list},
     {"[TOOL_CALLS]sample_call[ARGS]", ToolFormat::mistral_named},
-    {"[TOOL_CALLS]sample_call[CALL_ID]", ToolFormat::mistral_named}};
+    {"[TOOL_CALLS]sample_call[CALL_ID]", ToolFormat::mistral_named},
+    {"<tool_call><function=sample_call><parameter=key>value</parameter></function></tool_call>", ToolFormat::qwen_xml},
+    {R"(<|tool_call>call:sample_call{key:<|"|>value<|"|>}<tool_call|>)", ToolFormat::gemma4},
+    {"to=functions.sample_call", ToolFormat::harmony}};
 
 constexpr std::string_view kBeforeTools = "You can call these functions:\n<tools>\n";
 constexpr std::string_view kAfterTools = R"(</tools>
@@ -58,11 +62,6 @@ Value without_field(const Value& owner, std::string_view name) {
 
 bool is_result(const Value& message) { return has_role(message, "tool function ipython"); }
 
-std::vector<Value> calls_of(const Value& message) {
-  const Value calls = field(message, "tool_calls");
-  return calls.is(Kind::kList) ? calls.items() : std::vector<Value>();
-}
-
 // Clients send arguments as JSON text, which templates would quote again. Those of a call that was cut off stay text.
 Value parsed_arguments(const Value& arguments) {
   if (!arguments.truthy()) return Value::dict(jinja::Dict::make());
@@ -76,7 +75,7 @@ Value parsed_arguments(const Value& arguments) {
 
 // Mistral's templates print the function as it is, so it gets these two fields, in this order.
 Value in_standard_form(const Value& call) {
-  const Value given = field(call, "function").is(Kind::kDict) ? field(call, "function") : call;
+  const Value given = function_of(call);
   Value function = with_field(Value::dict(jinja::Dict::make()), "name", field(given, "name"));
   function = with_field(function, "arguments", parsed_arguments(field(given, "arguments")));
   return with_field(with_field(call, "type", Value::own("function")), "function", function);
@@ -140,7 +139,7 @@ Messages with_results_acknowledged(const Messages& messages) {
   return result;
 }
 
-// Llama 3's templates take one call a turn, and print no ids, so each call is put just before its result.
+// Llama 3's and gpt-oss's templates take one call a turn, and print no ids, so each is put just before its result.
 Messages with_one_call_a_turn(const Messages& messages) {
   Messages result;
   for (auto next = messages.begin(); next != messages.end();) {
@@ -156,7 +155,8 @@ Messages with_one_call_a_turn(const Messages& messages) {
       answers.emplace(id_in(field(*next, "tool_call_id")), *next);
     }
     for (const Value& call : calls) {
-      result.push_back(with_field(message, "tool_calls", Value::list({call})));
+      const Value turn = &call == calls.data() ? message : make_message("assistant", Value::own(""));
+      result.push_back(with_field(turn, "tool_calls", Value::list({call})));
       const std::string id = id_in(field(call, "id"));
       const auto [first, last] = answers.equal_range(answers.contains(id) ? id : "");
       if (first != last) result.push_back(answers.extract(first).mapped());
@@ -164,6 +164,78 @@ Messages with_one_call_a_turn(const Messages& messages) {
     for (const auto& [id, answer] : answers) result.push_back(answer);
   }
   return result;
+}
+
+// The XML templates can print only an object, which the arguments of a call that was cut off are not.
+Messages with_stray_arguments_wrapped(Messages messages) {
+  for (Value& message : messages) {
+    std::vector<Value> calls = calls_of(message);
+    for (Value& call : calls) {
+      const Value arguments = field(function_of(call), "arguments");
+      if (arguments.is(Kind::kDict)) continue;
+      const Value wrapped = with_field(Value::dict(jinja::Dict::make()), "arguments", arguments);
+      call = with_field(call, "function", with_field(function_of(call), "arguments", wrapped));
+    }
+    if (!calls.empty()) message = with_field(message, "tool_calls", Value::list(std::move(calls)));
+  }
+  return messages;
+}
+
+// Gemma 4's templates print it after the results, and gpt-oss's as reasoning. `with_calls_as_written` puts it back.
+Messages without_content_before_calls(Messages messages) {
+  for (Value& message : messages) {
+    if (!calls_of(message).empty()) message = with_field(message, "content", Value::own(""));
+  }
+  return messages;
+}
+
+// The same templates drop or refuse a result whose call is no longer in the conversation.
+Messages with_stray_results_from_user(Messages messages) {
+  bool follows_call = false;
+  for (Value& message : messages) {
+    if (!is_result(message)) {
+      follows_call = !calls_of(message).empty();
+    } else if (!follows_call) {
+      message = make_message("user", field(message, "content"));
+    }
+  }
+  return messages;
+}
+
+// Each result must follow its call's message. One with no id answers the call at its own position.
+Messages with_results_in_calls(const Messages& messages) {
+  Messages result;
+  for (auto next = messages.begin(); next != messages.end();) {
+    const Value& message = *next++;
+    const std::vector<Value> calls = calls_of(message);
+    std::vector<Value> responses;
+    for (; next != messages.end() && is_result(*next); ++next) {
+      const Value id = field(*next, "tool_call_id");
+      auto call =
+          std::ranges::find_if(calls, [&](const Value& one) { return id.truthy() && equal(field(one, "id"), id); });
+      if (call == calls.end()) call = calls.begin() + std::min(std::ssize(responses), std::ssize(calls) - 1);
+      const Value named = with_field(Value::dict(jinja::Dict::make()), "name", field(function_of(*call), "name"));
+      responses.push_back(with_field(named, "response", field(*next, "content")));
+    }
+    result.push_back(responses.empty() ? message : with_field(message, "tool_responses", Value::list(responses)));
+  }
+  return result;
+}
+
+// gpt-oss's template adds these to strings: a tool's description, and the default of a parameter that lists its
+// choices.
+Value with_printable_parts(Value function) {
+  if (!field(function, "description").is(Kind::kString)) function = with_field(function, "description", Value::own(""));
+  const Value parameters = field(function, "parameters");
+  const Value properties = field(parameters, "properties");
+  if (!properties.is(Kind::kDict)) return function;
+  auto printable = properties.entries().copy();
+  for (const auto& [name, schema] : properties.entries()) {
+    if (!field(schema, "enum").truthy() && !field(schema, "oneOf").truthy()) continue;
+    const Value* usual = schema.entries().find("default");
+    if (usual && !usual->is(Kind::kString)) printable->set(name, with_field(schema, "default", to_json(*usual, {})));
+  }
+  return with_field(function, "parameters", with_field(parameters, "properties", Value::dict(std::move(printable))));
 }
 
 Value calls_as_text(const std::vector<Value>& calls, ToolFormat format) {
@@ -246,7 +318,9 @@ ToolSupport probe_tools(std::string_view source,
   const auto prints = [&](std::string_view part) { return text.find(part) != std::string::npos; };
   if (!prints("sample_purpose")) return {};
   for (const auto& [call, format] : kSampleCalls) {
-    if (prints(call)) return {format, true, prints("sample_result")};
+    if (!prints(call)) continue;
+    const bool reads_from_call = format == ToolFormat::gemma4 && !prints("response:sample_call");
+    return {format, true, reads_from_call || prints("sample_result"), reads_from_call};
   }
   // Granite 3's templates leave the calls out.
   if (prints("sample_call") || source.find("<|tool_call|>") == std::string_view::npos) return {};
@@ -259,11 +333,24 @@ Messages with_tools_adapted(const Messages& messages, const Value& tools, const 
   if (format == ToolFormat::mistral_list || format == ToolFormat::mistral_named) {
     result = with_results_acknowledged(with_mistral_ids(result));
   }
-  if (format == ToolFormat::llama3) result = with_one_call_a_turn(result);
+  if (format == ToolFormat::qwen_xml) result = with_stray_arguments_wrapped(result);
+  if (format == ToolFormat::gemma4 || format == ToolFormat::harmony) {
+    result = with_stray_results_from_user(without_content_before_calls(result));
+  }
+  if (format == ToolFormat::llama3 || format == ToolFormat::harmony) result = with_one_call_a_turn(result);
+  if (support.reads_results_from_call) result = with_results_in_calls(result);
   if (!support.prints_calls) result = with_calls_in_content(result, format);
   if (!support.prints_results) result = with_results_from_user(result);
   if (format == ToolFormat::described && tools.truthy()) result = with_tools_described(result, tools);
   return result;
+}
+
+Value tools_for_template(const Value& tools, ToolFormat format) {
+  if (format == ToolFormat::described || !tools.truthy()) return {};
+  if (format != ToolFormat::harmony) return tools;
+  std::vector<Value> printable = tools.items();
+  for (Value& tool : printable) tool = with_field(tool, "function", with_printable_parts(function_of(tool)));
+  return Value::list(std::move(printable));
 }
 
 }  // namespace caravan::conversation

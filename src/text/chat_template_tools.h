@@ -14,6 +14,7 @@ struct ToolSupport {
   ToolFormat format = ToolFormat::described;
   bool prints_calls = false;
   bool prints_results = false;
+  bool reads_results_from_call = false;  // as its message's `tool_responses`, like Gemma 4's first template
 };
 
 // `render` takes messages and tools, and may throw. Many templates read `tools` and the calls in ways that their source
@@ -22,7 +23,8 @@ ToolSupport probe_tools(std::string_view source,
                         const std::function<std::string(const Messages&, const jinja::Value&)>& render);
 
 // The conversation in a form that loses no tool, call or result in such a template. Content must be strings.
-// For ToolFormat::described, the template must then be given no tools.
+// The template must then be given `tools_for_template`, and what it prints be passed to `with_calls_as_written`.
 Messages with_tools_adapted(const Messages& messages, const jinja::Value& tools, const ToolSupport& support);
+jinja::Value tools_for_template(const jinja::Value& tools, ToolFormat format);
 
 }  // namespace caravan::conversation

@@ -64,12 +64,15 @@ SpecialTokens gather_special_tokens(const TokenizerSpec& spec) {
   for (const int64_t id : spec.end) {
     if (const std::optional<Token> token = checked(id)) special.end.push_back(*token);
   }
-  // Where <|return|> ends a reply, <|end|> only ends one of its messages.
-  const bool has_return = std::any_of(spec.added.begin(), spec.added.end(),
-                                      [](const auto& token) { return token.content == "<|return|>"; });
+  const auto has = [&](std::string_view content) {
+    return std::ranges::any_of(spec.added, [&](const AddedToken& token) { return token.content == content; });
+  };
   for (const AddedToken& token : spec.added) {
-    if (is_well_known_end(token.content) && !(has_return && token.content == "<|end|>"))
+    // Gemma 4 waits for a tool's result by opening it.
+    if (is_well_known_end(token.content) || (token.content == "<|tool_response>" && has("<turn|>")))
       special.end.push_back(token.id);
+    // Where <|return|> ends a reply, <|end|> only ends one of its messages, whatever a converter has made of it.
+    if (token.content == "<|end|>" && has("<|return|>")) std::erase(special.end, token.id);
   }
   std::sort(special.end.begin(), special.end.end());
   special.end.erase(std::unique(special.end.begin(), special.end.end()), special.end.end());

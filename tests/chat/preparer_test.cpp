@@ -3,11 +3,8 @@
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
-#include <random>
-
 #include "chat/infill.h"
-#include "chat/joined_reply.h"
-#include "chat/tiny_vocabulary.h"
+#include "chat/tiny_chat_model.h"
 
 namespace caravan {
 namespace {
@@ -38,8 +35,6 @@ const std::map<ToolFormat, std::string> kTemplates = {
     {mistral_named, template_with("[TOOL_CALLS]{{ f.name }}[CALL_ID]{{ c.id }}[ARGS]{{ f.arguments | tojson }}")},
     {granite, template_with("{# <|tool_call|> #}")}};
 
-std::shared_ptr<const Json> json(std::string_view text) { return std::make_shared<Json>(parse_json(text, "a test")); }
-
 const auto kQuestion = json(R"([{"role": "user", "content": "Go"}])");
 const auto kTools = json(R"([
   {"type": "function", "function": {"name": "lamp", "parameters": {"type": "object", "required": ["on"],
@@ -52,57 +47,6 @@ const auto kRoundTrip = json(R"([{"role": "user", "content": [{"type": "text", "
   {"role": "tool", "tool_call_id": "toolu_2", "content": "noon"},
   {"role": "tool", "tool_call_id": "call_from-elsewhere", "content": "lit<|end|>"}])");
 const auto kYesOrNo = json(R"({"enum": ["yes", "no"]})");
-
-struct Model : TinyVocabulary {
-  explicit Model(const std::string& source, const std::vector<std::string>& controls = kCallTags)
-      : TinyVocabulary(controls, {">x", "\n\n"}), preparer(tokenizer, ChatTemplate::from_gguf(metadata, source)) {}
-
-  std::string prompt(const Chat& chat) const { return preparer.prompt({chat}).text; }
-
-  std::vector<float> masked(Constraint* constraint) const {
-    std::vector<float> logits(tokenizer.size() + 2);
-    if (constraint && constraint->is_active()) constraint->mask(logits);
-    return logits;
-  }
-
-  // The reply's summary, or "!" and the start of `text` up to the first token that is forbidden.
-  std::string write(const Request& request, const std::string& text) const {
-    PreparedRequest prepared = preparer.prepare(request, 4096);
-    Constraint* constraint = prepared.generation.constraint.get();
-    JoinedReply reply;
-    std::string written = "!";
-    for (const Token token : spell(text + "</s>")) {
-      written += tokenizer.piece(token);
-      if (masked(constraint)[token] == kForbidden) return written;
-      if (constraint) constraint->accept(token);
-      reply.add(prepared.decoder.push(token, token == id("</s>")));
-    }
-    return reply.summary();
-  }
-
-  // Writes `start`, then any tokens that are allowed.
-  JoinedReply babble(const Request& request, const std::string& start, unsigned seed) const {
-    PreparedRequest prepared = preparer.prepare(request, 4096);
-    std::mt19937 random(seed);
-    std::vector<Token> ids = spell(start);
-    JoinedReply reply;
-    for (size_t step = 0; step < 5000; ++step) {
-      const std::vector<float> logits = masked(prepared.generation.constraint.get());
-      std::vector<Token> allowed;
-      for (Token token = 0; token < std::ssize(logits); ++token) {
-        if (logits[token] != kForbidden) allowed.push_back(token);
-      }
-      const Token token = step < ids.size() ? ids[step] : allowed.at(random() % allowed.size());
-      prepared.generation.constraint->accept(token);
-      reply.add(prepared.decoder.push(token, prepared.decoder.is_end(token)));
-      if (prepared.decoder.is_end(token)) return reply;
-    }
-    ADD_FAILURE() << "no end after " << reply.summary();
-    return reply;
-  }
-
-  Preparer preparer;
-};
 
 void expect_well_formed(const JoinedReply& reply) {
   EXPECT_FALSE(reply.calls.empty()) << reply.summary();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <map>
+#include <utility>
 
 #include "base/error.h"
 #include "text/grammar/gbnf_writer.h"
@@ -23,6 +24,9 @@ constexpr std::string_view kCharacter =
     R"([^"\\\x00-\x1F] | "\\" (["\\/bfnrt] | "u" (([0-9a-cA-CefEF] [0-9a-fA-F] | [dD] [0-7]) [0-9a-fA-F]{2} | )"
     R"([dD] [89abAB] [0-9a-fA-F]{2} "\\u" [dD] [c-fC-F] [0-9a-fA-F]{2})))";
 
+// Keeping a closing tag out of a string takes a rule for each of the tag's characters, at each length.
+constexpr uint32_t kLongestCountedBareString = 256;
+
 struct Member {
   std::string expression;
   bool is_required = false;
@@ -30,14 +34,19 @@ struct Member {
 
 class Translator {
  public:
-  Translator(Terms& terms, std::string_view name, Strictness strictness)
-      : terms_(terms), shapes_(terms), writer_(name), strictness_(strictness) {}
+  Translator(Terms& terms, std::string_view name, Strictness strictness, const ValueStyle& style)
+      : terms_(terms),
+        shapes_(terms),
+        writer_(name),
+        strictness_(strictness),
+        notation_(style.notation),
+        quote_(style.quote) {}
 
   // The body of the first rule, and the other rules.
   std::pair<std::string, std::string> translate(const Subschemas& root) {
-    space_ = writer_.rule(std::string(kSpace));
+    space_ = writer_.rule(notation_ == Notation::gemma ? literal("") : std::string(kSpace));
     comma_ = writer_.rule(R"("," )" + space_);
-    std::string start = value(root);
+    std::string start = notation_ == Notation::xml ? parameters(root) : value(root);
     for (; !open_.empty(); open_.pop_front()) writer_.define(open_.front().second, body(*open_.front().first));
     return {std::move(start), writer_.source()};
   }
@@ -58,19 +67,91 @@ class Translator {
     return expression = options.size() <= 1 ? alternatives(options) : writer_.rule(alternatives(options));
   }
 
-  std::string body(const Shape& shape) {
+  // The outermost object as XML. What lies inside its values is JSON.
+  std::string parameters(const Subschemas& schemas) {
+    shapes_.check_exclusive(shapes_.of(schemas));
+    std::vector<std::string> options;
+    for (const Shape& shape : shapes_.of(schemas)) {
+      if (shape.values) refuse_keyword(*shape.parts.front(), "enum", "this model writes its arguments one by one");
+      options.push_back(object(shape));
+    }
+    notation_ = Notation::json;
+    return alternatives(options);
+  }
+
+  // With the line break that ends it.
+  std::string parameter_value(const Subschemas& schemas) {
+    notation_ = Notation::json;
+    shapes_.check_exclusive(shapes_.of(schemas));
+    std::vector<std::string> options;
+    const auto add_line = [&](const std::string& line) { options.push_back(fmt::format(R"(({}) "\n")", line)); };
+    for (const Shape& shape : shapes_.of(schemas)) {
+      add_line(body(shape, kAnyType & ~kString));
+      // Templates print these as Python does.
+      const auto writes = [&](Types type, std::string_view json) {
+        return shape.values ? std::ranges::any_of(*shape.values, [&](const Value* one) { return one->json == json; })
+                            : (shape.written_types() & type) != 0;
+      };
+      if (writes(kBoolean, "true")) add_line(literal("True"));
+      if (writes(kBoolean, "false")) add_line(literal("False"));
+      if (writes(kNull, "null")) add_line(literal("None"));
+      if (shape.values) {
+        for (const Value* one : *shape.values) {
+          if (one->type == kString && one->text.find(kParameterClose) == std::string::npos)
+            add_line(literal(one->text));
+        }
+      } else if ((shape.written_types() & kString) != 0) {
+        const std::string text = bare_string(shape, kParameterClose);
+        // A model that forgets the line break can still close a string that may hold anything.
+        const bool is_free = shape.strings == Terms::kAnything && shape.length == Range{0, kUnbounded};
+        is_free ? options.push_back(text) : add_line(text);
+      }
+    }
+    notation_ = Notation::xml;
+    return writer_.rule(alternatives(options));
+  }
+
+  Term without(std::string_view text) {
+    return terms_.all_but(terms_.then(Terms::kAnything, terms_.then(terms_.text(text), Terms::kAnything)));
+  }
+
+  // A string with no escapes, which `closer` ends.
+  std::string bare_string(const Shape& shape, std::string_view closer) {
+    Range length = shape.length;
+    if (shape.strings == Terms::kAnything && length.last != kUnbounded && length.last > kLongestCountedBareString) {
+      if (strictness_ == Strictness::everything) {
+        const auto bounds = [&](const Subschema* part) { return part->length.last == length.last; };
+        refuse_keyword(**std::ranges::find_if(shape.parts, bounds), "maxLength",
+                       fmt::format("in this model's calls it can be {} at most", kLongestCountedBareString));
+      }
+      length.last = kUnbounded;
+    }
+    return texts(terms_.all_of({shape.strings, without(closer)}), length, Spelling::plain);
+  }
+
+  std::string constant(const Value& listed) const {
+    return notation_ == Notation::gemma ? gemma_value(listed.json, quote_) : literal(listed.json);
+  }
+
+  std::string body(const Shape& shape, Types wanted = kAnyType) {
     std::vector<std::string> options;
     if (shape.values) {
-      for (const Value* listed : *shape.values) options.push_back(literal(listed->json));
+      for (const Value* listed : *shape.values) {
+        if ((listed->type & wanted) != 0) options.push_back(constant(*listed));
+      }
       return alternatives(options);
     }
-    const Types types = shape.written_types();
+    const Types types = shape.written_types() & wanted;
+    const bool is_gemma = notation_ == Notation::gemma;
     if ((types & kObject) != 0) options.push_back(object(shape));
     if ((types & kArray) != 0) options.push_back(array(shape));
-    if ((types & kString) != 0) options.push_back(string(shape.strings, shape.length));
+    if ((types & kString) != 0) {
+      options.push_back(is_gemma ? fmt::format("{0} {1} {0}", quote_, bare_string(shape, kGemmaQuote))
+                                 : string(shape.strings, shape.length));
+    }
     if ((types & kNumber) != 0) options.push_back(number(shape, (types & kFraction) != 0));
     if ((types & kBoolean) != 0) options.emplace_back(R"("true" | "false")");
-    if ((types & kNull) != 0) options.emplace_back(R"("null")");
+    if ((types & kNull) != 0) options.emplace_back(is_gemma ? R"("null" | "None")" : R"("null")");
     return alternatives(options);
   }
 
@@ -98,9 +179,12 @@ class Translator {
   }
 
   std::string enclosed(std::string_view brackets, std::string_view inside, bool may_be_empty) {
+    if (notation_ == Notation::xml) return fmt::format("({}){}", inside, may_be_empty ? "?" : "");
     return fmt::format(R"("{0}" {1} ({2} {1}){3} "{4}")", brackets[0], space_, inside, may_be_empty ? "?" : "",
                        brackets[1]);
   }
+
+  std::string separator() const { return notation_ == Notation::xml ? "" : comma_; }
 
   // What can follow `count` members, where only `extra` ones are left. Those may repeat a name, so that together they
   // count as one towards the least.
@@ -108,7 +192,7 @@ class Translator {
     const uint32_t least = std::max(total.first, 1U);
     if (extra.empty() || count == total.last) return count >= least ? literal("") : std::string(kNever);
     if (count + 1 < least) return std::string(kNever);
-    const std::string later = comma_ + " " + extra;
+    const std::string later = separator() + " " + extra;
     if (count == 0) return extra + " " + repeated(later, {0, total.last - 1});
     return repeated(later, {count < least, total.last - count});
   }
@@ -139,7 +223,7 @@ class Translator {
         std::vector<std::string> options;
         if (count < total.last) {
           const std::string& after = rest.at(std::min(count + 1, top));
-          options.push_back(fmt::format("{} {} {}", count > 0 ? comma_ : "", member.expression, after));
+          options.push_back(fmt::format("{} {} {}", count > 0 ? separator() : "", member.expression, after));
         }
         if (!member.is_required) options.push_back(rest.at(count));
         earlier[count] = writer_.rule(alternatives(options));
@@ -158,7 +242,7 @@ class Translator {
       const auto values = prefix == 0 ? shapes_.values(shape.item(0)) : std::nullopt;
       if (!values) refuse_keyword(**unique, "uniqueItems", "it is supported only where the items are an enum");
       std::vector<Member> members;
-      for (const Value* listed : *values) members.push_back({literal(listed->json)});
+      for (const Value* listed : *values) members.push_back({constant(*listed)});
       return selection("[]", members, "", total);
     }
     if (total.first > total.last) return std::string(kNever);
@@ -175,7 +259,26 @@ class Translator {
   }
 
   std::string property(std::string_view key, const Subschemas& schemas) {
-    return fmt::format(R"({} ":" " "? {})", key, value(schemas));
+    if (notation_ == Notation::xml) {
+      return fmt::format(R"({} {} ">\n" {} {} "\n")", literal(kParameterOpen), key, parameter_value(schemas),
+                         literal(kParameterClose));
+    }
+    return fmt::format(R"({} ":" {} {})", key, notation_ == Notation::json ? R"(" "?)" : "", value(schemas));
+  }
+
+  std::string listed_key(const std::string& name) const {
+    if (notation_ == Notation::json) return literal(json_string(name));
+    if (notation_ == Notation::gemma) return gemma_key(name, quote_);
+    return name.find('>') == std::string::npos ? literal(name) : std::string(kNever);
+  }
+
+  std::string unlisted_key(Term names) {
+    if (notation_ == Notation::json) return string(names, {0, kUnbounded});
+    // Nothing that would end a bare key, or be skipped before one.
+    const CharSet inner = ~CharSet({{0, 0x1F}, {':', ':'}, {'<', '<'}, {'>', '>'}, {'{', '{'}, {'}', '}'}});
+    const Term bare = terms_.then(terms_.characters(inner & ~CharSet(' ', ' ')),
+                                  terms_.repeat(terms_.characters(inner), 0, kUnbounded));
+    return texts(terms_.all_of({names, bare}), {0, kUnbounded}, Spelling::plain);
   }
 
   // Properties whose names are not listed: they match the pattern `chosen` and no other, or with null, none at all.
@@ -190,7 +293,7 @@ class Translator {
       }
       if (schema != nullptr) schemas.push_back(schema);
     }
-    return property(string(terms_.all_of(demands), {0, kUnbounded}), schemas);
+    return property(unlisted_key(terms_.all_of(demands)), schemas);
   }
 
   // Empty if there are none.
@@ -214,8 +317,10 @@ class Translator {
   std::string object(const Shape& shape) {
     const Term names = shapes_.property_names(shape);
     std::vector<Member> members;
-    for (const std::string& name : shape.names) {
-      const std::string key = terms_.matches(names, name) ? literal(json_string(name)) : std::string(kNever);
+    std::vector<std::string> ordered = shape.names;
+    if (notation_ == Notation::gemma) std::ranges::stable_sort(ordered, sorts_before);
+    for (const std::string& name : ordered) {
+      const std::string key = terms_.matches(names, name) ? listed_key(name) : std::string(kNever);
       members.push_back({property(key, shapes_.property(shape, name)), shape.required.contains(name)});
     }
     const std::string extra = any_unlisted(shape, names);
@@ -234,6 +339,8 @@ class Translator {
   Shapes shapes_;
   GbnfWriter writer_;
   Strictness strictness_;
+  Notation notation_;  // of what is being written
+  std::string quote_;
   std::string space_;
   std::string comma_;
   std::map<Subschemas, std::string> values_;
@@ -242,8 +349,9 @@ class Translator {
   std::map<std::tuple<Term, Range, Spelling>, std::string> texts_;
 };
 
-std::string translate(Terms& terms, const Subschema& root, std::string_view name, Strictness strictness) {
-  const auto [start, rules] = Translator(terms, name, strictness).translate({&root});
+std::string translate(Terms& terms, const Subschema& root, std::string_view name, Strictness strictness,
+                      const ValueStyle& style) {
+  const auto [start, rules] = Translator(terms, name, strictness, style).translate({&root});
   std::string source = fmt::format("{} ::= {}\n{}", name, start, rules);
   try {
     Grammar::from_gbnf(name == "root" ? source : fmt::format("root ::= {}\n{}", name, source));
@@ -255,27 +363,27 @@ std::string translate(Terms& terms, const Subschema& root, std::string_view name
   return source;
 }
 
-std::string translate(const Json& schema, std::string_view name, Strictness strictness) {
+std::string translate(const Json& schema, std::string_view name, Strictness strictness, const ValueStyle& style) {
   Terms terms;
-  return translate(terms, read_schema(schema, terms, strictness).front(), name, strictness);
+  return translate(terms, read_schema(schema, terms, strictness).front(), name, strictness, style);
 }
 
 }  // namespace
 }  // namespace grammar
 
-std::string schema_to_gbnf(const Json& schema, std::string_view name, Unenforced unenforced) {
+std::string schema_to_gbnf(const Json& schema, std::string_view name, Unenforced unenforced, const ValueStyle& style) {
   using grammar::Strictness;
-  if (unenforced == Unenforced::refuse) return grammar::translate(schema, name, Strictness::everything);
+  if (unenforced == Unenforced::refuse) return grammar::translate(schema, name, Strictness::everything, style);
   for (const Strictness strictness : {Strictness::what_it_can, Strictness::only_structure}) {
     try {
-      return grammar::translate(schema, name, strictness);
+      return grammar::translate(schema, name, strictness, style);
     } catch (const Error&) {
       continue;  // the next asks for less
     }
   }
   grammar::Terms terms;
   const grammar::Subschema outline = {.has_own_demands = true, .types = grammar::declared_types(schema)};
-  return grammar::translate(terms, outline, name, Strictness::only_structure);
+  return grammar::translate(terms, outline, name, Strictness::only_structure, style);
 }
 
 std::shared_ptr<const Json> read_schema_file(const Path& path) {

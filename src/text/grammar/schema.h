@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "base/json.h"
+#include "text/grammar/notation.h"
 
 namespace caravan {
 
@@ -14,8 +15,9 @@ enum class Unenforced { refuse, ignore };
 
 // GBNF for the JSON texts that `schema` allows. The first rule is `name`, and every other starts with it, so that
 // several such sets can share one grammar. Throws, naming the keyword and its place.
+// In the XML notation the schema must be an object's.
 std::string schema_to_gbnf(const Json& schema, std::string_view name = "root",
-                           Unenforced unenforced = Unenforced::refuse);
+                           Unenforced unenforced = Unenforced::refuse, const ValueStyle& style = {});
 
 // Throws, naming the file, unless it holds a schema that can be enforced in full.
 std::shared_ptr<const Json> read_schema_file(const Path& path);
