@@ -89,7 +89,9 @@ Texts random_pieces(const Model& model, const std::string& text, std::mt19937& r
     if (is_tag || (starts_character && pieces.back().size() > random() % 9)) pieces.emplace_back();
     if (!is_tag) pieces.back() += model.tokenizer.piece(token);
   }
-  std::erase(pieces, "");
+  // Elsewhere in the text, such a piece would take the start of a tag.
+  std::erase_if(
+      pieces, [](const std::string& piece) { return piece.empty() || piece.ends_with('<') || piece.ends_with("</"); });
   return pieces;
 }
 
