@@ -216,6 +216,8 @@ struct Refusal {
   std::string_view nearest;
 };
 
+constexpr std::string_view kOtherEncoder = "a kind of encoder that Caravan lacks";
+
 constexpr Refusal kRefusals[] = {
     {"llava", "LLaVA, which reads images", "llama3.1:8b or gemma3:4b, for text"},
     {"mllama", "Llama 3.2 Vision, which reads images", "llama3.1:8b, the text model that it is built on"},
@@ -233,6 +235,11 @@ constexpr Refusal kRefusals[] = {
     {"granite", "a kind of Granite that Caravan lacks", "granite3.3:2b"},
     {"phi", "a kind of Phi that Caravan lacks", "phi4-mini"},
     {"mistral", "a kind of Mistral that Caravan lacks", "mistral:7b"},
+    {"xlm-roberta", kOtherEncoder, "qwen3-embedding:0.6b, for many languages"},
+    {"nomic-bert", kOtherEncoder, "nomic-embed-text"},
+    {"modernbert", kOtherEncoder, "nomic-embed-text"},
+    {"modern-bert", kOtherEncoder, "nomic-embed-text"},
+    {"mpnet", kOtherEncoder, "all-minilm"},
 };
 
 [[noreturn]] void refuse(std::string_view name) {
@@ -243,7 +250,7 @@ constexpr Refusal kRefusals[] = {
   }
   std::string known;
   for (const Family& family : families()) known.append(known.empty() ? "" : ", ").append(family.name);
-  fail("The model's architecture is {:?}, which Caravan cannot run. It runs {}.", name, known);
+  fail("The model's architecture is {:?}, which Caravan cannot run. It runs {}, bert and nomic_bert.", name, known);
 }
 
 }  // namespace
