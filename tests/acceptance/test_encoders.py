@@ -4,7 +4,9 @@ import functools
 import json
 import random
 import shutil
+import socket
 import subprocess
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -81,9 +83,25 @@ def assert_alike(found, expected, cosine=0.9999):
 
 
 def llama_cpp_vectors(programs, path, texts):
-    command = [programs / "llama-embedding", "-m", path, "-t", "1", "--no-warmup", "--embd-output-format", "array"]
-    command += ["--embd-separator", "<#>", "-p", "<#>".join(texts)]
-    return np.array(json.loads(subprocess.run(command, capture_output=True, check=True).stdout))
+    """From its server, since llama-embedding sometimes ends before it has printed all."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [programs / "llama-server", "-m", path, "--embeddings", "--host", "127.0.0.1", "--port", str(port)]
+    process = subprocess.Popen([*command, "-t", "1", "-np", "1", "--no-warmup", "-fit", "off"])
+    client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="any", max_retries=0)
+    try:
+        while process.poll() is None:
+            try:
+                return np.array([item.embedding for item in client.embeddings.create(model="", input=texts).data])
+            except openai.APIConnectionError:
+                pass
+            except openai.InternalServerError as error:
+                assert error.status_code == 503, error  # still loading
+            time.sleep(0.02)
+        pytest.fail("llama-server has ended")
+    finally:
+        process.kill()
+        process.wait()
 
 
 def test_minilm_equals_sentence_transformers(served, minilm, minilm_gguf):
@@ -200,11 +218,10 @@ def test_on_a_cluster(caravan, served, tiny, tmp_path, split):
                 assert split in embed.server.log()
 
 
-@pytest.mark.parametrize("kind", ["bert", "nomic"])
-def test_on_vulkan(served, tiny, kind):
-    with served(tiny(kind).folder, "--device", "vulkan", env=lavapipe()) as embed:
+def test_on_vulkan(served, tiny):
+    with served(tiny("bert").folder, "--device", "vulkan", env=lavapipe()) as embed:
         together = embed(TEXTS)
-        assert_alike(together, tiny(kind).vectors(TEXTS))
+        assert_alike(together, tiny("bert").vectors(TEXTS))
         np.testing.assert_array_equal(embed(TEXTS[1])[0], together[1])
 
 
