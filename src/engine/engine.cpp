@@ -217,6 +217,7 @@ void Engine::score_from(size_t& visited, std::span<const Token> tokens,
     fail("{} tokens do not fit in a context of {}. Use fewer, or raise --context.", tokens.size(), context());
   }
   History history = scheduler_.store.begin({tokens.begin(), tokens.end()});
+  history.checkpoints.clear();
   try {
     for (size_t row = 0; row < tokens.size();) {
       while (history.pending() > 0 && std::ssize(flights_) < executor_.depth()) {

@@ -12,7 +12,7 @@ struct History {
   std::vector<Token> tokens;
   int computed = 0;
   std::vector<PageTable> pages;  // for each cache group
-  std::vector<int> checkpoints;  // lengths at which a recurrent state is worth keeping
+  std::vector<int> checkpoints;  // lengths at which a window or a recurrent state is worth keeping
 
   int pending() const { return static_cast<int>(tokens.size()) - computed; }
 };

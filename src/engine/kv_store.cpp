@@ -12,7 +12,7 @@ namespace {
 constexpr size_t kMostFinished = 64;
 // A chat's next prompt often parts from this one in its last few tokens, where the template opens the reply.
 constexpr int kOpeningTokens = 8;
-// A recurrent state is kept where sequences part, if that spares a third one this many tokens.
+// A checkpoint is left where sequences part, if that spares a third one this many tokens.
 constexpr int kWorthACheckpoint = 32;
 
 }  // namespace
@@ -29,14 +29,19 @@ History KvStore::begin(std::vector<Token> tokens) const {
 }
 
 int KvStore::reusable(const History& donor, int length) const {
-  for (size_t group = 0; group < pools_.size(); ++group) {
-    if (pools_[group].holds_states()) length = states::reusable(donor.pages[group], length);
-  }
-  for (size_t group = 0; group < pools_.size(); ++group) {
-    if (pools_[group].holds_states()) continue;
-    // Pages leave a window oldest first, so the later ones are there if this one is.
-    const int first = pools_[group].first_needed(length);
-    if (first < pages_for(length) && donor.pages[group][first] == kNoPage) return 0;
+  for (int tried = 0; tried != length;) {
+    tried = length;
+    for (size_t group = 0; group < pools_.size(); ++group) {
+      const PagePool& pool = pools_[group];
+      const PageTable& table = donor.pages[group];
+      if (pool.holds_states()) {
+        length = states::reusable(table, length);
+      } else if (pool.window > 0) {
+        const auto gap =
+            std::find(table.begin() + pool.first_needed(length), table.begin() + pages_for(length), kNoPage);
+        length = std::min(length, static_cast<int>(gap - table.begin()) * kPageTokens);
+      }
+    }
   }
   return length;
 }
@@ -144,9 +149,12 @@ Room KvStore::extend(History& history, int rows, std::vector<PageCopy>& copies, 
   for (Room room{}; (room = room_for(history, growth)) != Room::enough;) {
     if (!finished_.empty()) {
       forget_oldest();
-    } else if (!std::exchange(growth.leaves_checkpoints, false)) {
-      return room;
+      continue;
     }
+    if (room_for(history, {rows, guesses, false}) != Room::enough) return room;
+    // Only a new checkpoint lacks room, and it is worth more than the old ones.
+    spare_checkpoints(history, rows);
+    growth.leaves_checkpoints = room_for(history, growth) == Room::enough;
   }
   for (size_t group = 0; group < pools_.size(); ++group) {
     PageTable& table = history.pages[group];
@@ -163,11 +171,15 @@ Room KvStore::extend(History& history, int rows, std::vector<PageCopy>& copies, 
   return Room::enough;
 }
 
-void KvStore::spare_checkpoints(History& history) {
+void KvStore::spare_checkpoints(History& history, int rows) {
   for (size_t group = 0; group < pools_.size(); ++group) {
     PagePool& pool = pools_[group];
-    if (pool.holds_states() && pool.available() == 0)
-      states::drop_checkpoints(pool, history.pages[group], history.computed);
+    // A copy of a shared page, and the new ones.
+    if (pool.available() >= 1 + (pool.holds_states() ? 1 : pages_for(rows))) continue;
+    const int first_in_use =
+        pool.holds_states() ? pool.table_size(history.computed) - 1 : pool.first_needed(history.computed - 1);
+    for (int index = 0; index < first_in_use; ++index)
+      pool.release(std::exchange(history.pages[group][index], kNoPage));
   }
 }
 
@@ -181,9 +193,13 @@ void KvStore::advance(History& history, int rows) {
       continue;
     }
     // One token of slack lets a twin of this sequence recompute its last token.
-    for (int index = pools_[group].first_needed(history.computed - 1) - 1; index >= 0 && table[index] != kNoPage;
-         --index) {
-      pools_[group].release(std::exchange(table[index], kNoPage));
+    PagePool& pool = pools_[group];
+    for (int index = pool.first_needed(history.computed - rows - 1); index < pool.first_needed(history.computed - 1);
+         ++index) {
+      const auto needs_it = [&](int length) {
+        return index >= pool.first_needed(length) && index < pages_for(length + kOpeningTokens);
+      };
+      if (std::ranges::none_of(history.checkpoints, needs_it)) pool.release(std::exchange(table[index], kNoPage));
     }
   }
 }

@@ -37,8 +37,8 @@ class KvStore {
   // Gives `history` pages of its own for its next `rows` tokens, or leaves it unchanged. Finished histories give up
   // theirs before anything is refused. The last `guesses` of the rows may not come to count.
   Room extend(History& history, int rows, std::vector<PageCopy>& copies, int guesses = 0);
-  // Does nothing unless every recurrent page is taken.
-  void spare_checkpoints(History& history);
+  // Gives up what only its checkpoints hold, in each group that may lack pages for some sequence's next `rows`.
+  void spare_checkpoints(History& history, int rows);
   // Counts `rows` more tokens as computed, and lets go of the pages that have left their window.
   void advance(History& history, int rows);
   // Lets go of the pages that were given for rows which did not come to count.

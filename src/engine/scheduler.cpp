@@ -201,7 +201,8 @@ Room Scheduler::make_room(const Share& share, Schedule& schedule) {
   if (const Room room = store.extend(share.sequence->history, share.rows, schedule.batch.copies);
       room != Room::no_pages)
     return room;
-  for (auto other = running.rbegin(); other != running.rend(); ++other) store.spare_checkpoints(other->history);
+  for (auto other = running.rbegin(); other != running.rend(); ++other)
+    store.spare_checkpoints(other->history, share.rows);
   for (auto youngest = std::prev(running.end());; --youngest) {
     const Room room = store.extend(share.sequence->history, share.rows, schedule.batch.copies);
     if (room != Room::no_pages || youngest == share.sequence) return room;

@@ -63,8 +63,4 @@ void advance(PagePool& pool, PageTable& table, const History& history, int earli
   }
 }
 
-void drop_checkpoints(PagePool& pool, PageTable& table, int computed) {
-  for (int chunk = 0; chunk < chunk_after(computed); ++chunk) pool.release(std::exchange(table[chunk], kNoPage));
-}
-
 }  // namespace caravan::states

@@ -25,6 +25,5 @@ int new_pages(const History& history, const Growth& growth);
 void extend(PagePool& pool, PageTable& table, const History& history, const Growth& growth);
 // `history.computed` has just grown from `earlier`.
 void advance(PagePool& pool, PageTable& table, const History& history, int earlier);
-void drop_checkpoints(PagePool& pool, PageTable& table, int computed);
 
 }  // namespace caravan::states

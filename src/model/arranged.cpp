@@ -63,6 +63,7 @@ constexpr Merger kMergers[] = {
     {"ssm_beta_alpha.weight", {"ssm_beta.weight", "ssm_alpha.weight"}},
     {"attn_qkv.weight", {"attn_q.weight", "attn_k.weight", "attn_v.weight"}},
     {"ssm_dt", {"ssm_dt.bias"}},
+    {"ffn_gate_inp.per_expert_scale", {"ffn_down_exps.scale"}},
 };
 
 // Files may hold these for a layer that reads another's cache.

@@ -28,6 +28,7 @@ GpuFootprint gpu_footprint(const ModelSpec& spec, const Slice& slice, const Tens
   bytes.is_allowed = vulkan::allows(limits, bytes.workload);
   for (const LayerCache& cache : caches_of(spec, slice, kv, capacity.pages)) {
     bytes.cache += vulkan::cache_bytes(cache.shape, cache.pages);
+    if (cache.shape.is_recurrent()) bytes.states += vulkan::cache_bytes(cache.shape, cache.pages);
     bytes.is_allowed = bytes.is_allowed && vulkan::allows(limits, cache.shape, cache.pages);
   }
   bytes.working = Shard::buffer_bytes(spec, slice, capacity) + vulkan::scratch_bytes(bytes.workload);

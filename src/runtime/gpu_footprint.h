@@ -18,7 +18,9 @@ struct GpuFootprint {
   uint64_t host = 0;     // in the machine's own memory: the staging buffers and the driver
   Workload workload;
   bool is_allowed = true;  // by the device's limits, whatever its memory
+  uint64_t states = 0;     // the recurrent part of `cache`
 
+  uint64_t keys_and_values() const { return cache - states; }
   uint64_t on_device() const { return weights + cache + working; }
 };
 

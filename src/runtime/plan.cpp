@@ -20,9 +20,12 @@ constexpr int kContextFromDisk = 2048;
 constexpr int64_t kMostParametersForEightBits = 4'000'000'000;
 
 // A recurrent state is as large as thousands of tokens' keys, so where memory shortens the context there are fewer too.
-constexpr int kContextForEachState = 512;
+constexpr int kContextForEachState = 1024;
 constexpr int kLeastSpareStates = 2;
 constexpr int kCheckpointStates = 3;
+// While a reply is written, the window at the end of its prompt is kept for the next turn, in up to so many more
+// tokens.
+constexpr int kMostCheckpointTokens = 1024;
 
 // Measured; docs/memory.md has the figures.
 constexpr uint64_t kProgramBytes = uint64_t{16} << 20;
@@ -248,7 +251,7 @@ class Planner {
     const auto allows = [&](int context) {
       if (!size(plan, context, batch)) return false;
       return !plan.gpu || knows_context() ||
-             (context <= kLongestGpuContext && plan.gpu->bytes.cache <= kMostGpuCacheBytes);
+             (context <= kLongestGpuContext && plan.gpu->bytes.keys_and_values() <= kMostGpuCacheBytes);
     };
     return size(plan, largest_passing(least, wanted, allows), batch);
   }
@@ -381,7 +384,8 @@ Capacity capacity_for(const ModelSpec& spec, int sequences, int concurrent, bool
           sequences + std::clamp(context / kContextForEachState, kLeastSpareStates, concurrent + kCheckpointStates));
       continue;
     }
-    const int64_t reach = window == 0 ? context : std::min<int64_t>(context, int64_t{window} + rows + kPageTokens);
+    const int spare = std::max(rows, std::min(window, kMostCheckpointTokens) + 2 * kPageTokens);
+    const int64_t reach = window == 0 ? context : std::min<int64_t>(context, int64_t{window} + spare + kPageTokens);
     const int64_t pages = int64_t{pages_for(static_cast<int>(reach))} * sequences;
     capacity.pages.push_back(static_cast<int>(std::min<int64_t>(pages, INT32_MAX)));
   }

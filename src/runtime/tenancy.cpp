@@ -29,7 +29,7 @@ void widen_cache(const ModelSpec& spec, Plan& plan, int sequences, Claim spare) 
     });
     size_caches_and_gpu(spec, wider);
     if (wider.bytes.cache + wider.bytes.gpu - plan.bytes.cache - plan.bytes.gpu > spare.memory) continue;
-    if (wider.gpu && (!wider.gpu->fits() || wider.gpu->bytes.cache > kMostGpuCacheBytes ||
+    if (wider.gpu && (!wider.gpu->fits() || wider.gpu->bytes.keys_and_values() > kMostGpuCacheBytes ||
                       wider.gpu->bytes.cache - plan.gpu->bytes.cache > spare.gpu)) {
       continue;
     }

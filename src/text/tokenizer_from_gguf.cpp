@@ -108,12 +108,18 @@ TokenizerSpec word_piece_spec(const Metadata& metadata) {
   return spec;
 }
 
+// Ollama's files of it say "llama", and hold each token's id in place of its score.
+bool is_gemma4(const Metadata& metadata) {
+  return metadata.text("tokenizer.ggml.model") == "gemma4" ||
+         (metadata.text("tokenizer.ggml.pre") == "gemma4" && metadata.values.contains("tokenizer.ggml.merges"));
+}
+
 TokenizerSpec model_spec(const Metadata& metadata) {
   const std::optional<std::string> model = metadata.text("tokenizer.ggml.model");
   if (!model) fail("the GGUF file has no tokenizer.ggml.model; convert the model again with its tokenizer");
   if (*model == "bert") return word_piece_spec(metadata);
   if (*model == "gpt2") return byte_level_spec(metadata);
-  if (*model == "llama" || *model == "gemma4") return sentencepiece_spec(metadata, *model == "llama");
+  if (*model == "llama" || *model == "gemma4") return sentencepiece_spec(metadata, !is_gemma4(metadata));
   fail("the tokenizer model '{}' (tokenizer.ggml.model) is not supported; gpt2, llama, gemma4 and bert are",
        printable(*model));
 }
@@ -125,7 +131,8 @@ void read_special_ids(const Metadata& metadata, TokenizerSpec& spec) {
     if (const auto id = metadata.integer(key)) spec.end.push_back(*id);
   }
   if (const auto* ids = metadata.integers(kEndTokensKey)) spec.end.insert(spec.end.end(), ids->begin(), ids->end());
-  spec.add_bos = metadata.boolean("tokenizer.ggml.add_bos_token").value_or(spec.add_bos);
+  // Early files of Gemma 4 deny that it needs one.
+  spec.add_bos = is_gemma4(metadata) || metadata.boolean("tokenizer.ggml.add_bos_token").value_or(spec.add_bos);
   if (metadata.boolean("tokenizer.ggml.add_eos_token").value_or(false)) spec.closing = spec.eos;
   if (!spec.word_piece) return;
   spec.add_bos = true;

@@ -194,3 +194,22 @@ def test_llama2_folder_gets_its_chat_format_only_by_name(caravan, tmp_path):
     assert json.loads(result.stdout)["ids"] == [1, *first, 2, 1, *second]
     assert "Llama 2" in result.stderr
     assert "no chat template" in chat(caravan, tmp_path / "llama-2-7b", status=1).stderr
+
+
+def test_ollamas_gemma_4_vocabulary_goes_by_its_merges_and_starts_with_bos(caravan, tmp_path):
+    """Its scores are the ids, by which "bc" would win."""
+    writer = gguf.GGUFWriter(tmp_path / "vocabulary.gguf", "gemma4")
+    writer.add_tokenizer_model("llama")
+    writer.add_tokenizer_pre("gemma4")
+    writer.add_token_list(["<unk>", "<eos>", "<bos>", "a", "b", "c", "ab", "bc"])
+    writer.add_token_types([2, 3, 3, 1, 1, 1, 1, 1])
+    writer.add_token_scores([float(id) for id in range(8)])
+    writer.add_token_merges(["a b", "b c"])
+    writer.add_bos_token_id(2)
+    writer.add_add_bos_token(False)
+    writer.add_chat_template("{{ messages[0].content }}")
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    chat = '{"messages": [{"role": "user", "content": "abc"}]}'
+    assert caravan.json("tokenize", tmp_path / "vocabulary.gguf", "--chat", stdin=chat)["ids"] == [2, 6, 5]

@@ -48,7 +48,7 @@ TEST_P(Elementwise, GeluFollowsItsFormulaToTheExtremes) {
   std::vector<float> expected;
   expected.reserve(gates.size());
   for (const double x : gates) expected.push_back(x * (1 + std::tanh(0.7978845608 * (x + 0.044715 * x * x * x))));
-  GetParam().kernels->gate(Activation::gelu, gates.data(), std::vector<float>(64, 2).data(), 64);
+  GetParam().kernels->gate(Activation::gelu, gates.data(), std::vector<float>(64, 2).data(), 64, gates.data());
   EXPECT_LT(largest_difference(gates, expected), 1e-5);
 }
 

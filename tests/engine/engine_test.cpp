@@ -179,6 +179,21 @@ TEST_F(OneEngine, AStoppedPromptGoesOnFromWhereItWas) {
   EXPECT_EQ(bench.executor.computed_rows, prompt.size());
 }
 
+TEST(Engine, AChatThatDropsALongReasoningFindsTheWindowAtTheEndOfItsPrompt) {
+  std::mt19937 random(1);
+  Bench bench({0, 100}, {2048, 64, 4, {32, pages_for(2 * 100 + 3 * kPageTokens)}});
+  std::vector<Token> prompt = random_tokens(random, 330, kVocabulary);
+  for (int turn = 0; turn < 3; ++turn) {
+    const size_t known = prompt.size() - 50;
+    const SequenceId id = bench.start(prompt, 400);
+    bench.finish();
+    EXPECT_EQ(bench.latest[id].reused_tokens, turn == 0 ? 0 : known);
+    prompt.resize(prompt.size() - 3);
+    prompt.push_back((bench.texts[id][prompt.size()] + 1) % kVocabulary);
+    std::ranges::copy(random_tokens(random, 49, kVocabulary), std::back_inserter(prompt));
+  }
+}
+
 class RecurrentEngine : public ::testing::Test {
  protected:
   // How much of the prompt came from the cache.
@@ -191,7 +206,7 @@ class RecurrentEngine : public ::testing::Test {
   std::vector<Token> first(size_t count) const { return {prompt.begin(), prompt.begin() + static_cast<int>(count)}; }
 
   std::mt19937 random{1};
-  Bench bench{{0, kRecurrent}, {512, 64, 4, {32, 5}}};
+  Bench bench{{0, kRecurrent}, {512, 64, 4, {32, 4}}};
   std::vector<Token> prompt = random_tokens(random, 147, kVocabulary);
   SequenceId latest = 0;
 };
@@ -206,7 +221,12 @@ TEST_F(RecurrentEngine, AChatReusesEveryTurn) {
 
 TEST_F(RecurrentEngine, AChatThatDropsItsReasoningGoesOnFromTheEndOfThePrompt) {
   reused(prompt, 0);
-  EXPECT_EQ(reused(first(143), 30), 143);
+  for (int turn = 0; turn < 6; ++turn) {
+    const size_t known = prompt.size() - 8;
+    prompt = first(known);
+    std::ranges::copy(random_tokens(random, 40, kVocabulary), std::back_inserter(prompt));
+    EXPECT_GE(reused(prompt, 0), known);
+  }
 }
 
 TEST_F(RecurrentEngine, TheThirdUseOfASystemPromptFindsItsState) {

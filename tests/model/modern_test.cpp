@@ -85,10 +85,7 @@ TEST_P(Modern, CacheReuseAndDraftsGiveTheSameBits) {
   const std::vector<float> expected = reply(engine, tokens);
   int reused = 0;
   EXPECT_TRUE(same_bits(reply(engine, tokens, &reused), expected));
-  // A window has moved on by then.
-  if (spec.layers[0].is_recurrent()) {
-    EXPECT_EQ(reused, kTokens - 1);
-  }
+  EXPECT_EQ(reused, kTokens - 1);
 
   std::vector<Token> text = tokens;
   for (size_t index = 0; index < expected.size(); index += 2) text.push_back(static_cast<Token>(expected[index]));
