@@ -68,6 +68,8 @@ void KvStore::reuse(History& history, std::span<const History* const> running) {
     PageTable& table = history.pages[group];
     if (pools_[group].holds_states()) {
       table = states::share(pools_[group], best->pages[group], length);
+      // A checkpoint that has served once should outlive its donor.
+      if (length + kWorthACheckpoint <= best->computed) states::want_checkpoint(history, length);
       continue;
     }
     table.assign(pages_for(length), kNoPage);

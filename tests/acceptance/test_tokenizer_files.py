@@ -5,6 +5,7 @@ import io
 import json
 import struct
 
+import gguf
 import pytest
 import sentencepiece
 import tiktoken
