@@ -51,6 +51,11 @@ fi
 
 step "Build"
 install_packages build test
+# This uses one core at most, and much of it is waiting.
+if [[ -z $* ]]; then
+  prepare_python &
+  installing=$!
+fi
 if ! { is_configured && cache_holds CARAVAN_TESTS:BOOL=ON && cache_holds CARAVAN_WERROR:BOOL=ON; }; then
   configure "build test" -DCARAVAN_TESTS=ON -DCARAVAN_WERROR=ON
 fi
@@ -66,7 +71,7 @@ scripts/test_arm.sh
 
 step "Acceptance tests, and lint"
 ! apt-cache show clang-tidy-22 >/dev/null 2>&1 || install_packages quick_lint
-prepare_python
+wait "$installing"
 prepare_llama_cpp
 [[ ! -x $LLAMA_CPP/bin/llama-perplexity ]] || export LLAMA_CPP_BIN=${LLAMA_CPP_BIN:-$LLAMA_CPP/bin}
 [[ -n ${LLAMA_CPP_BIN:-} ]] || say "Skipping llama.cpp's checks: name its folder in LLAMA_CPP_BIN, or install micromamba."

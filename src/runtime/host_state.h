@@ -9,8 +9,8 @@
 #include <thread>
 
 #include "base/stopwatch.h"
-#include "runtime/device_choice.h"
 #include "model/spec.h"
+#include "runtime/device_choice.h"
 #include "runtime/host.h"
 
 namespace caravan {

@@ -36,7 +36,7 @@ struct Grid {
 // flight between calls.
 class Recorder {
  public:
-  Recorder(Allocator& allocator, Pipelines& pipelines, uint64_t download_bytes);
+  Recorder(Allocator& memory, Pipelines& pipelines, uint64_t download_bytes);
   ~Recorder();
 
   // `constants` is the shader's CONSTANTS, field for field.

@@ -91,6 +91,7 @@ Gpu survey(const Instance& vk, VkPhysicalDevice device) {
     return gpu;
   }
 
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): an id of 0 stands for a driver that gives none
   VkPhysicalDeviceDriverProperties driver{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES};
   const bool names_driver = basics.apiVersion >= VK_API_VERSION_1_2;
   VkPhysicalDeviceMaintenance3Properties allocations{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES,

@@ -71,7 +71,7 @@ def log_probabilities(path, rows):
 
 
 def test_version_and_help(caravan):
-    assert re.fullmatch(r"caravan \d+\.\d+\.\d+\nback ends: cpu\n", caravan("--version").stdout)
+    assert re.fullmatch(r"caravan \d+\.\d+\.\d+\nback ends: cpu, vulkan\n", caravan("--version").stdout)
     assert "tokenize" in caravan("--help").stdout
     assert "--temperature" in caravan("run", "--help").stdout
 

@@ -18,7 +18,8 @@ from posed_gpu import lavapipe
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MODEL_NAME = re.compile(
-    r"\b(llama3\.\d|qwen3[.\d]*|smollm2|gemma\d|granite[.\d]*|gpt-oss):[\w.-]+|HuggingFaceTB/[\w.-]+|\bMODEL\b(?!\.)"
+    r"\b(llama3\.\d|qwen3[.\d]*|smollm2|gemma\d|granite[.\d]*|gpt-oss):[\w.-]+"
+    r"|all-minilm|HuggingFaceTB/[\w.-]+|\bMODEL\b(?!\.)"
 )
 SERVICE = re.compile(r"\bcaravan (serve|worker)\b")
 START_WORKER = "caravan cluster init\ncaravan cluster join KEY; caravan worker\n"
