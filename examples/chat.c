@@ -6,7 +6,7 @@ static caravan_error* answer(caravan_model* model, const char* question) {
   const caravan_message message = {"user", question};
   caravan_stream* stream = NULL;
   const caravan_piece* piece = NULL;
-  caravan_error* error = caravan_chat(model, &message, 1, "{\"max_tokens\": 200}", &stream);
+  caravan_error* error = caravan_chat(model, &message, 1, "{\"max_tokens\": 200, \"temperature\": 0}", &stream);
   while (!error && !(error = caravan_next(stream, -1, &piece)) && piece) {
     fwrite(piece->text, 1, piece->text_size, stdout);
     if (piece->is_last) putchar('\n');

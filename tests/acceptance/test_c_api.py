@@ -31,10 +31,11 @@ def run_c(installed, tmp_path):
     return run
 
 
-def test_the_example_streams_a_chat(run_c, small_gguf):
-    assert "Paris" in run_c(
-        "examples/chat.c", SANITIZED, small_gguf, "Repeat after me: the capital of France is Paris."
-    )
+def test_the_example_streams_a_chat(run_c, caravan, small_gguf):
+    question = "What is the capital of France?"
+    expected = caravan.json("run", small_gguf, question, "--temperature", 0, "--max-tokens", 200)["text"]
+    assert "Paris" in expected
+    assert run_c("examples/chat.c", SANITIZED, small_gguf, question) == expected + "\n"
 
 
 def test_every_function_agrees_with_the_program_and_with_transformers(run_c, caravan, small_gguf, smollm):
