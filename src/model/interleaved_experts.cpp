@@ -97,7 +97,7 @@ class ExpertsApart final : public TensorSource {
     const size_t stride = row_bytes(info.type, info.columns());
     const int64_t rows = info.shape[1];
     for (; !out.empty(); row += rows - row % rows) {
-      const size_t bytes = std::min(out.size(), (rows - row % rows) * stride);
+      const size_t bytes = std::min<size_t>(out.size(), (rows - row % rows) * stride);
       std::memcpy(out.data(), &turned(origin, info, row / rows)->bytes[row % rows * stride], bytes);
       out = out.subspan(bytes);
     }
