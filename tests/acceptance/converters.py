@@ -2,6 +2,7 @@
 
 import gguf
 import numpy as np
+from tiny_models import finish_gguf
 
 
 def qwen35_tensor(config, name, values):
@@ -153,10 +154,5 @@ def write_converted(path, model, tensors, edit):
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     write_keys(writer, config)
     edit(writer)
-    for name, values in (tensors or converted_tensors(model)).items():
-        writer.add_tensor(name, values)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish_gguf(writer, tensors or converted_tensors(model))
     return path

@@ -6,7 +6,7 @@ import gguf
 import numpy as np
 import torch
 from converters import CONVERTERS, write_converted
-from tiny_models import randomized
+from tiny_models import finish_gguf, randomized
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
@@ -221,10 +221,5 @@ def write_family_gguf(path, model, tensors=None, edit=lambda keys: None):
             add(getattr(config, setting))
     write_rope(writer, config, next(model.model.rotary_emb.buffers()).numpy())
     edit(writer)
-    for name, values in (tensors or family_tensors(model)).items():
-        writer.add_tensor(name, values)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish_gguf(writer, tensors or family_tensors(model))
     return path

@@ -71,8 +71,18 @@ def gguf_tensors(model):
     return tensors
 
 
-def write_gguf(path, config, tensors, architecture="llama", extra=lambda writer: None):
+def finish_gguf(writer, tensors):
     """A tensor is an array of floats, or a pair of raw bytes and their type."""
+    for name, tensor in tensors.items():
+        data, kind = tensor if isinstance(tensor, tuple) else (tensor, None)
+        writer.add_tensor(name, data, raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def write_gguf(path, config, tensors, architecture="llama", extra=lambda writer: None):
     writer = gguf.GGUFWriter(path, architecture)
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
@@ -83,11 +93,5 @@ def write_gguf(path, config, tensors, architecture="llama", extra=lambda writer:
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
     extra(writer)
-    for name, tensor in tensors.items():
-        data, kind = tensor if isinstance(tensor, tuple) else (tensor, None)
-        writer.add_tensor(name, data, raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish_gguf(writer, tensors)
     return path
