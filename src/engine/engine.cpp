@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "model/executor.h"
+#include "model/pooling.h"
 
 namespace caravan {
 
@@ -18,10 +19,7 @@ Engine::Engine(Executor& executor, const ModelSpec& spec, const Capacity& capaci
 }
 
 void Engine::check_writes() const {
-  if (!scheduler_.reads_whole_texts) return;
-  fail(
-      "This model makes embeddings, and cannot write or score text. Ask it for those: /v1/embeddings under `caravan "
-      "serve`, or embed in Python.");
+  if (scheduler_.reads_whole_texts) refuse_to_write();
 }
 
 void Engine::check_ids(std::span<const Token> tokens) const {

@@ -110,7 +110,10 @@ std::string_view pooling_text(Pooling pooling) {
 }
 
 void check_can_write(const ModelSpec& spec) {
-  if (!only_embeds(spec)) return;
+  if (only_embeds(spec)) refuse_to_write();
+}
+
+void refuse_to_write() {
   fail(
       "This model makes embeddings, and cannot write or score text. Ask it for those: /v1/embeddings under `caravan "
       "serve`, or embed in Python.");

@@ -28,6 +28,7 @@ inline bool only_embeds(const ModelSpec& spec) { return spec.is_encoder || spec.
 // Throws, saying what to do instead, if the model only embeds.
 void check_can_write(const ModelSpec& spec);
 
+[[noreturn]] void refuse_to_write();
 [[noreturn]] void refuse_reranker();
 
 }  // namespace caravan
