@@ -12,7 +12,7 @@ inline constexpr int kGroupVectors = kGroupValues / kLanes;
 inline constexpr float kSumBase = 0x1.8p23F;
 
 // Fills `group` with levels from -kTop to kTop, and leaves them in `levels` too.
-template <int kTop, int kOffset, bool kSums, int kParts>
+template <int kTop, int kOffset, bool kSums, bool kShorts = false, int kParts>
 CARAVAN_INLINE void encode_group(const float* values, ActivationGroup<kParts>& group, Ints (&levels)[kGroupVectors]) {
   const float top = largest_magnitude(values);
   group.scale = top * (1.0F / kTop);
@@ -26,17 +26,21 @@ CARAVAN_INLINE void encode_group(const float* values, ActivationGroup<kParts>& g
   CARAVAN_UNROLL for (int part = 0; part < kParts; ++part) {
     if constexpr (kSums) {
       group.parts[part].sum = static_cast<float>(as<int32_t>(lane_sum(sums[part])));
+    } else if constexpr (kShorts) {
+      // The last two values of each word count in the high half, which gets back what the low one borrows.
+      const uint32_t both = -kOffset * lane_sum(sums[part] << as<Words>((lane_numbers() & 2) * 8));
+      group.parts[part].start = as<int32_t>(both + (both & 0x8000) * 2);
     } else {
       group.parts[part].start = as<int32_t>(-kOffset * lane_sum(sums[part]));
     }
   }
 }
 
-template <int kParts, int kOffset, bool kSums>
+template <int kParts, int kOffset, bool kSums, bool kShorts>
 void encode_plain(const float* values, int groups, std::byte* out, size_t stride) {
   for (int index = 0; index < groups; ++index, values += kGroupValues, out += stride) {
     Ints levels[kGroupVectors];
-    encode_group<127, kOffset, kSums>(values, *reinterpret_cast<ActivationGroup<kParts>*>(out), levels);
+    encode_group<127, kOffset, kSums, kShorts>(values, *reinterpret_cast<ActivationGroup<kParts>*>(out), levels);
   }
 }
 
@@ -97,7 +101,8 @@ struct PlainArithmetic {
   using Activations = ActivationGroup<kScheme.parts>;
   using Expanded = WeightGroup<kScheme>;
   static constexpr int kTop = 127;
-  static constexpr auto kEncode = encode_plain<kScheme.parts, kScheme.offset, kScheme.minimums>;
+  static constexpr auto kEncode =
+      encode_plain<kScheme.parts, kScheme.offset, kScheme.minimums, kStartsInShorts<kScheme>>;
 };
 
 }  // namespace

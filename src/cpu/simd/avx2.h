@@ -77,7 +77,8 @@ CARAVAN_INLINE void add_products(Ints (&sums)[kVectors][kTokens], const WeightGr
                                  const auto* activations) {
   // How many words' products fit in 16 bits before they must be widened.
   constexpr int kFitting = kScheme.largest < 16 ? 8 : kScheme.largest < 32 ? 4 : kScheme.largest < 64 ? 2 : 1;
-  constexpr int kRun = kFitting < kCount ? kFitting : kCount;
+  constexpr bool kShortStart = kStartsInShorts<kScheme>;
+  constexpr int kRun = kFitting < kCount && !kShortStart ? kFitting : kCount;
   CARAVAN_UNROLL for (int first = kFirst; first < kFirst + kCount; first += kRun) {
     __m256i shorts[kVectors][kTokens];
     CARAVAN_UNROLL for (int word = first; word < first + kRun; ++word) {
@@ -86,11 +87,13 @@ CARAVAN_INLINE void add_products(Ints (&sums)[kVectors][kTokens], const WeightGr
         CARAVAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
           __m256i sum = pair_products<kScheme>(weights[vector].quants[word], four);
           if (word > first) sum = _mm256_add_epi16(sum, shorts[vector][token]);
+          if (word == first && kShortStart) sum = _mm256_add_epi16(sum, as<__m256i>(sums[vector][token]));
           // The empty statements keep the compiler from putting off the sums and spilling the products.
           asm volatile("" : "+x"(sum));
           shorts[vector][token] = sum;
           if (word < first + kRun - 1) continue;
-          Ints wide = sums[vector][token] + as<Ints>(_mm256_madd_epi16(sum, _mm256_set1_epi16(1)));
+          Ints wide = as<Ints>(_mm256_madd_epi16(sum, _mm256_set1_epi16(1)));
+          if (!kShortStart) wide += sums[vector][token];
           asm volatile("" : "+x"(wide));
           sums[vector][token] = wide;
         }

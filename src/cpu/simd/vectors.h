@@ -112,6 +112,17 @@ struct Scheme {
 inline constexpr int kSignedBytes = 255;
 inline constexpr int kGroupWords = kGroupValues / 4;
 
+// AVX2 sums byte products in the halves of a word. Started from its own share of the offset, a half may wrap on the way
+// and still end in range, so it needs no widening until its part is whole.
+#ifdef CARAVAN_ISA_avx2
+template <Scheme kScheme>
+inline constexpr bool kStartsInShorts = kScheme.offset > 0 &&
+                                        kScheme.offset * 127 * (kGroupValues / 2 / kScheme.parts) <= INT16_MAX;
+#else
+template <Scheme kScheme>
+inline constexpr bool kStartsInShorts = false;
+#endif
+
 // A group of weights for kLanes rows. A lane of quants[w] holds values 4w to 4w + 3 of its row, a byte each.
 template <Scheme kScheme>
 struct WeightGroup {
@@ -124,7 +135,7 @@ struct ActivationGroup {
   int8_t quants[kGroupValues];
   float scale;
   union {
-    int32_t start;  // what the integer dot product starts from, to cancel the weights' offset
+    int32_t start;  // what the integer dot product starts from, to cancel the weights' offset; see kStartsInShorts
     float sum;      // of the quants, for the weights' minimum
   } parts[kParts];
 };
