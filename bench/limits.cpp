@@ -18,16 +18,16 @@ namespace {
 
 constexpr size_t kBufferBytes = size_t{1} << 30;
 constexpr size_t kPieceBytes = size_t{4} << 20;
-constexpr int kPasses = 21;
+constexpr int kLimitPasses = 21;
 
 // The median time that the threads take to share out `pieces` pieces of work.
 template <class Work>
 double median_seconds(int threads, int pieces, const Work& work) {
   std::atomic<int> next = 0;
-  std::vector<double> starts(kPasses + 1);
+  std::vector<double> starts(kLimitPasses + 1);
   const Stopwatch clock;
   const auto serve = [&] {
-    for (int index = next++; index <= kPasses * pieces; index = next++) {
+    for (int index = next++; index <= kLimitPasses * pieces; index = next++) {
       if (index % pieces == 0) starts[index / pieces] = clock.seconds();
       work(index % pieces);
     }
@@ -36,9 +36,9 @@ double median_seconds(int threads, int pieces, const Work& work) {
   for (std::thread& other : others) other = std::thread(serve);
   serve();
   for (std::thread& other : others) other.join();
-  for (int pass = 0; pass < kPasses; ++pass) starts[pass] = starts[pass + 1] - starts[pass];
+  for (int pass = 0; pass < kLimitPasses; ++pass) starts[pass] = starts[pass + 1] - starts[pass];
   std::sort(starts.begin(), starts.end() - 1);
-  return starts[kPasses / 2];
+  return starts[kLimitPasses / 2];
 }
 
 // Memory moves in whole cache lines, so one word of each reads them all.

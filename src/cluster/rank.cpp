@@ -10,9 +10,9 @@ namespace caravan {
 namespace {
 
 // A stage has nothing to sum, but each sublayer shows that it is not stuck. A GPU runs them all later, in one go.
-class Stage final : public Collective {
+class RankStage final : public Collective {
  public:
-  explicit Stage(Transport& transport) : transport_(transport) {}
+  explicit RankStage(Transport& transport) : transport_(transport) {}
   void finish() override { transport_.note_progress(); }
 
  private:
@@ -50,7 +50,7 @@ Rank::Rank(Transport& transport, const Formation& formation, int rank, Shard& sh
   if (formation.split == Split::tensor) {
     collective_ = std::make_unique<Exchange>(transport, formation, rank);
   } else {
-    collective_ = std::make_unique<Stage>(transport);
+    collective_ = std::make_unique<RankStage>(transport);
   }
 }
 

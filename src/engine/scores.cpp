@@ -12,25 +12,25 @@
 namespace caravan {
 namespace {
 
-constexpr size_t kBlock = 256;  // sums are floats within a block, and doubles across blocks
+constexpr size_t kSumBlock = 256;  // sums are floats within a block, and doubles across blocks
 constexpr float kLowest = std::numeric_limits<float>::lowest();
 
 // The last block is filled up with logits that weigh nothing.
 template <class Visit>
 void for_each_block(std::span<const float> logits, Visit visit) {
-  for (; logits.size() >= kBlock; logits = logits.subspan(kBlock)) visit(logits.data());
+  for (; logits.size() >= kSumBlock; logits = logits.subspan(kSumBlock)) visit(logits.data());
   if (logits.empty()) return;
-  std::array<float, kBlock> rest;
+  std::array<float, kSumBlock> rest;
   std::fill(std::ranges::copy(logits, rest.begin()).out, rest.end(), kLowest);
   visit(rest.data());
 }
 
 std::vector<float> block_peaks(std::span<const float> logits) {
   std::vector<float> peaks;
-  peaks.reserve(logits.size() / kBlock + 1);
+  peaks.reserve(logits.size() / kSumBlock + 1);
   for_each_block(logits, [&](const float* block) {
     Lanes peak = Lanes{} + kLowest;
-    for (const float* at = block; at < block + kBlock; at += 16) {
+    for (const float* at = block; at < block + kSumBlock; at += 16) {
       const Lanes first = larger(load_lanes(at), load_lanes(at + 4));
       peak = larger(peak, larger(first, larger(load_lanes(at + 8), load_lanes(at + 12))));
     }
@@ -65,7 +65,7 @@ Moments moments_of(std::span<const float> logits, float best) {
   Moments moments;
   for_each_block(logits, [&](const float* block) {
     Lanes weight = {}, first = {}, second = {};
-    for (const float* at = block; at < block + kBlock; at += 4) {
+    for (const float* at = block; at < block + kSumBlock; at += 4) {
       const Lanes x = larger(negligible, (load_lanes(at) - best) * std::numbers::log2e_v<float>);
       const Lanes w = x == negligible ? Lanes{} : power_of_two(x);
       weight += w;
@@ -92,7 +92,7 @@ std::vector<Alternative> highest(std::span<const float> logits, std::span<const 
   const auto is_beaten = [&](float logit) { return std::ssize(ranked) == count && logit <= ranked.back().logprob; };
   for (size_t block = 0; count > 0 && block < peaks.size(); ++block) {
     if (is_beaten(peaks[block])) continue;
-    for (size_t index = block * kBlock; index < std::min(logits.size(), (block + 1) * kBlock); ++index) {
+    for (size_t index = block * kSumBlock; index < std::min(logits.size(), (block + 1) * kSumBlock); ++index) {
       if (is_beaten(logits[index])) continue;
       if (std::ssize(ranked) == count) ranked.pop_back();
       const auto place = std::ranges::upper_bound(ranked, logits[index], std::greater(), &Alternative::logprob);

@@ -6,7 +6,7 @@
 namespace caravan {
 namespace {
 
-constexpr std::string_view kMagic = "24ka";  // "ak42" as a little-endian number
+constexpr std::string_view kLlama2cMagic = "24ka";  // "ak42" as a little-endian number
 constexpr uint64_t kVersionedHeaderBytes = 256;
 
 struct Sizes {
@@ -97,7 +97,7 @@ void check_version(const Path& path, int32_t version) {
 }  // namespace
 
 bool starts_like_llama2c(std::string_view start) {
-  if (start.starts_with(kMagic)) return true;
+  if (start.starts_with(kLlama2cMagic)) return true;
   Sizes sizes{};
   if (start.size() >= sizeof(sizes)) std::memcpy(&sizes, start.data(), sizeof(sizes));
   return sizes.make_sense();
@@ -106,7 +106,7 @@ bool starts_like_llama2c(std::string_view start) {
 ModelArguments add_llama2c_export(const Path& path, FileTensors& tensors, ExtentChecks checks) {
   File file(path);
   HeaderReader reader(file);
-  const bool is_versioned = reader.bytes(kMagic.size()) == kMagic;
+  const bool is_versioned = reader.bytes(kLlama2cMagic.size()) == kLlama2cMagic;
   if (is_versioned) {
     check_version(path, reader.number<int32_t>());
   } else {

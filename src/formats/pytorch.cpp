@@ -18,7 +18,7 @@ using Kind = Pickled::Kind;
 constexpr std::string_view kLegacyMagic = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 constexpr std::string_view kCompiledPrefix = "_orig_mod.";
 constexpr size_t kMostTensors = 1 << 17;
-constexpr size_t kLongestName = 512;
+constexpr size_t kLongestTensorName = 512;
 constexpr size_t kMostAxes = 8;
 constexpr size_t kMostArguments = 256;
 constexpr int kMostWrappers = 4;
@@ -216,7 +216,7 @@ class Checkpoint {
   }
 
   const std::string& text(const Pickled& value) const {
-    require(value.kind == Kind::text && value.text.size() <= kLongestName, "a name is not a short text");
+    require(value.kind == Kind::text && value.text.size() <= kLongestTensorName, "a name is not a short text");
     return value.text;
   }
 

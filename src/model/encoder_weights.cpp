@@ -14,25 +14,25 @@ namespace {
 using Rename = std::pair<std::string_view, std::string_view>;
 
 constexpr Rename kCommon[] = {{"model.", ""}, {"embed_tokens", "embeddings.word_embeddings"}};
-constexpr Rename kBert[] = {{"layers.", "encoder.layer."},
-                            {"self_attn.q_proj", "attention.self.query"},
-                            {"self_attn.k_proj", "attention.self.key"},
-                            {"self_attn.v_proj", "attention.self.value"},
-                            {"self_attn.o_proj", "attention.output.dense"},
-                            {"post_attention_layernorm", "attention.output.LayerNorm"},
-                            {"mlp.up_proj", "intermediate.dense"},
-                            {"mlp.down_proj", "output.dense"},
-                            {"post_mlp_layernorm", "output.LayerNorm"}};
+constexpr Rename kBertRenames[] = {{"layers.", "encoder.layer."},
+                                   {"self_attn.q_proj", "attention.self.query"},
+                                   {"self_attn.k_proj", "attention.self.key"},
+                                   {"self_attn.v_proj", "attention.self.value"},
+                                   {"self_attn.o_proj", "attention.output.dense"},
+                                   {"post_attention_layernorm", "attention.output.LayerNorm"},
+                                   {"mlp.up_proj", "intermediate.dense"},
+                                   {"mlp.down_proj", "output.dense"},
+                                   {"post_mlp_layernorm", "output.LayerNorm"}};
 // Nomic's own. transformers can also save the table's names.
-constexpr Rename kNomic[] = {{"layers.", "encoder.layers."},
-                             {"embeddings.LayerNorm", "emb_ln"},
-                             {"self_attn.qkv_proj", "attn.Wqkv"},
-                             {"self_attn.o_proj", "attn.out_proj"},
-                             {"post_attention_layernorm", "norm1"},
-                             {"up_proj", "fc11"},
-                             {"gate_proj", "fc12"},
-                             {"down_proj", "fc2"},
-                             {"post_mlp_layernorm", "norm2"}};
+constexpr Rename kNomicRenames[] = {{"layers.", "encoder.layers."},
+                                    {"embeddings.LayerNorm", "emb_ln"},
+                                    {"self_attn.qkv_proj", "attn.Wqkv"},
+                                    {"self_attn.o_proj", "attn.out_proj"},
+                                    {"post_attention_layernorm", "norm1"},
+                                    {"up_proj", "fc11"},
+                                    {"gate_proj", "fc12"},
+                                    {"down_proj", "fc2"},
+                                    {"post_mlp_layernorm", "norm2"}};
 // In checkpoints that came from TensorFlow.
 constexpr Rename kOldNorms[] = {{"LayerNorm.weight", "LayerNorm.gamma"}, {"LayerNorm.bias", "LayerNorm.beta"}};
 
@@ -66,8 +66,8 @@ std::unique_ptr<TensorSource> encoder_weights(std::unique_ptr<FileTensors> sourc
   const bool has_nomic_names = !spec.ropes.empty() && stored.contains(prefix + "emb_ln.weight");
   for (LayerSpec& layer : spec.layers) layer.fused_heads = has_nomic_names;
   std::span<const Rename> renames;
-  if (spec.ropes.empty()) renames = kBert;
-  if (has_nomic_names) renames = kNomic;
+  if (spec.ropes.empty()) renames = kBertRenames;
+  if (has_nomic_names) renames = kNomicRenames;
 
   std::map<std::string, std::string> stored_names;
   std::set<std::string> used;

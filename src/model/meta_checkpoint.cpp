@@ -13,8 +13,8 @@ namespace {
 
 using Shards = std::vector<std::shared_ptr<const FileTensors>>;
 
-constexpr const char* kEmbedding = "tok_embeddings.weight";
-constexpr const char* kOutput = "output.weight";
+constexpr const char* kMetaEmbedding = "tok_embeddings.weight";
+constexpr const char* kMetaOutput = "output.weight";
 
 // How a model-parallel run deals a tensor out.
 enum class Cut { copied, rows, columns };
@@ -33,7 +33,7 @@ constexpr Entry kLayerEntries[] = {
     {"feed_forward.w2", "ffn_down", Cut::columns},
 };
 
-struct Origin {
+struct MetaOrigin {
   std::string name;
   Cut cut = Cut::copied;
   size_t repeats = 1;  // how many neighbouring shards hold the same piece
@@ -44,7 +44,7 @@ class JoinedSource final : public TensorSource {
   explicit JoinedSource(Shards shards) : shards_(std::move(shards)) {}
 
   // Does nothing if the shards lack the tensor.
-  void add(const std::string& name, Origin origin) {
+  void add(const std::string& name, MetaOrigin origin) {
     const auto found = shards_.front()->tensors().find(origin.name);
     if (found == shards_.front()->tensors().end()) return;
     TensorInfo info = found->second;
@@ -59,7 +59,7 @@ class JoinedSource final : public TensorSource {
   const TensorTable& tensors() const override { return tensors_; }
 
   void read_rows(const std::string& name, int64_t first_row, std::span<std::byte> out) const override {
-    const Origin& origin = origins_.at(name);
+    const MetaOrigin& origin = origins_.at(name);
     if (origin.cut == Cut::copied || shards_.size() == 1)
       return shards_.front()->read_rows(origin.name, first_row, out);
     const TensorInfo& piece = shards_.front()->tensors().at(origin.name);
@@ -86,7 +86,7 @@ class JoinedSource final : public TensorSource {
 
   Shards shards_;
   TensorTable tensors_;
-  std::map<std::string, Origin> origins_;
+  std::map<std::string, MetaOrigin> origins_;
 };
 
 // Empty unless the first shard holds a matrix of this name.
@@ -130,29 +130,29 @@ void check_shards(const MetaCheckpoint& checkpoint) {
 }
 
 // Llama 1 and 2 cut the embedding's columns, and Llama 3 its rows.
-Origin embedding_origin(const MetaCheckpoint& checkpoint) {
-  const std::optional<TensorInfo> piece = first_piece(checkpoint, kEmbedding);
-  return {kEmbedding,
+MetaOrigin embedding_origin(const MetaCheckpoint& checkpoint) {
+  const std::optional<TensorInfo> piece = first_piece(checkpoint, kMetaEmbedding);
+  return {kMetaEmbedding,
           piece && piece->columns() == checkpoint.params.size("dim", kMostWidth) ? Cut::rows : Cut::columns};
 }
 
 bool is_tied(const MetaCheckpoint& checkpoint) {
-  if (!checkpoint.shards.front()->tensors().contains(kOutput)) {
+  if (!checkpoint.shards.front()->tensors().contains(kMetaOutput)) {
     if (checkpoint.is_state_dict) log_info("The checkpoint has no output matrix, so the embedding serves as one.");
     return true;
   }
-  if (!checkpoint.is_state_dict || !first_piece(checkpoint, kEmbedding)) return false;
+  if (!checkpoint.is_state_dict || !first_piece(checkpoint, kMetaEmbedding)) return false;
   JoinedSource pair(checkpoint.shards);
   pair.add("model.embed_tokens.weight", embedding_origin(checkpoint));
-  pair.add("lm_head.weight", {kOutput, Cut::rows});
+  pair.add("lm_head.weight", {kMetaOutput, Cut::rows});
   return !has_distinct_output(pair);
 }
 
-std::map<std::string, Origin> origins_by_name(const MetaCheckpoint& checkpoint) {
+std::map<std::string, MetaOrigin> origins_by_name(const MetaCheckpoint& checkpoint) {
   const MetaParams& params = checkpoint.params;
-  std::map<std::string, Origin> origins = {{"token_embd.weight", embedding_origin(checkpoint)},
-                                           {"output_norm.weight", {"norm.weight"}},
-                                           {kOutput, {kOutput, Cut::rows}}};
+  std::map<std::string, MetaOrigin> origins = {{"token_embd.weight", embedding_origin(checkpoint)},
+                                               {"output_norm.weight", {"norm.weight"}},
+                                               {kMetaOutput, {kMetaOutput, Cut::rows}}};
   // With more shards than key-value heads, as in Llama 3.1 405B's sixteen, neighbours hold the same head.
   const size_t kv_heads = params.size("n_kv_heads", kMostHeads, params.size("n_heads", kMostHeads));
   const std::optional<TensorInfo> keys = first_piece(checkpoint, "layers.0.attention.wk.weight");
@@ -182,7 +182,7 @@ std::pair<ModelSpec, std::unique_ptr<TensorSource>> join_shards(MetaCheckpoint c
   TensorTable unplaced = checkpoint.shards.front()->tensors();
   for (const auto& [name, origin] : origins_by_name(checkpoint)) {
     const bool is_there = unplaced.erase(origin.name) != 0;
-    if (tied && name == kOutput) continue;
+    if (tied && name == kMetaOutput) continue;
     if (!is_there)
       fail("The checkpoint lacks the tensor {}. It is incomplete, or does not match {}.", origin.name,
            checkpoint.params.source);

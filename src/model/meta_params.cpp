@@ -49,7 +49,7 @@ double number(const MetaParams& params, const std::string& key, double fallback)
 }
 
 // Two thirds of four times the width, scaled, and rounded up. Each step truncates as Meta's code does.
-int channels(const MetaParams& params) {
+int channel_count(const MetaParams& params) {
   if (params.values.contains("hidden_dim")) return params.size("hidden_dim", kMostWidth);
   const int64_t plain = int64_t{8} * params.size("dim", kMostWidth) / 3;
   const double scaled = std::floor(number(params, "ffn_dim_multiplier", 1) * static_cast<double>(plain));
@@ -121,7 +121,7 @@ ModelSpec spec_from_params(const MetaParams& params, std::optional<bool> tied_ou
   Json config = {
       {"model_type", "llama"},
       {"hidden_size", params.size("dim", kMostWidth)},
-      {"intermediate_size", channels(params)},
+      {"intermediate_size", channel_count(params)},
       {"num_hidden_layers", params.size("n_layers", kMostLayers)},
       {"num_attention_heads", heads},
       {"num_key_value_heads", params.size("n_kv_heads", kMostHeads, heads)},

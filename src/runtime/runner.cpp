@@ -10,7 +10,7 @@ namespace {
 
 constexpr double kMemorySeconds = 2;
 
-double ratio(double part, double whole) { return whole > 0 ? part / whole : 0; }
+double ratio_or_zero(double part, double whole) { return whole > 0 ? part / whole : 0; }
 
 bool has_work(const Resident& resident) {
   return std::ranges::any_of(resident.orders, [](const auto& order) { return order->has_started; });
@@ -161,10 +161,10 @@ ModelStatus Runner::status() const {
           .gpu = model_->gpu(),
           .device_reason = model_->device_reason(),
           .pages = model_->engine().pages(),
-          .decode_tps = ratio(recent_.written, recent_.writing_seconds),
-          .prefill_tps = ratio(recent_.read, recent_.reading_seconds),
-          .compute_seconds = ratio(recent_.seconds - recent_.transfer_seconds, recent_.steps),
-          .transfer_seconds = ratio(recent_.transfer_seconds, recent_.steps),
+          .decode_tps = ratio_or_zero(recent_.written, recent_.writing_seconds),
+          .prefill_tps = ratio_or_zero(recent_.read, recent_.reading_seconds),
+          .compute_seconds = ratio_or_zero(recent_.seconds - recent_.transfer_seconds, recent_.steps),
+          .transfer_seconds = ratio_or_zero(recent_.transfer_seconds, recent_.steps),
           .split = cluster ? cluster->split : "none",
           .devices = model_->devices()};
 }

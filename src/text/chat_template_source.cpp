@@ -14,7 +14,7 @@ using jinja::Kind;
 using jinja::Value;
 using Texts = std::map<std::string, std::string>;
 
-constexpr uint64_t kMaxFileBytes = uint64_t{64} << 20;
+constexpr uint64_t kMaxTemplateFileBytes = uint64_t{64} << 20;
 
 // An empty dict if there is no such file.
 Value read_object(const Path& path) {
@@ -64,7 +64,7 @@ Texts read_templates(const Path& folder, const Value& config) {
   Texts templates;
   const auto read = [&](const char* name, const Path& path) {
     if (!is_present(path)) return;
-    const std::string& source = templates[name] = read_text_file(path, kMaxFileBytes);
+    const std::string& source = templates[name] = read_text_file(path, kMaxTemplateFileBytes);
     if (!source.empty()) refuse_stand_in(path, source);
   };
   read("default", folder / "chat_template.jinja");

@@ -6,7 +6,7 @@ namespace caravan::vulkan {
 namespace {
 
 // These follow the shaders.
-constexpr uint32_t kThreads = 64;
+constexpr uint32_t kDeltaThreads = 64;
 constexpr uint32_t kMostStagedTokens = 8;
 constexpr int32_t kOverwritten = -1;
 
@@ -47,8 +47,8 @@ struct Chunks {
   uint64_t tokens = 0;
 };
 
-struct Constants {
-  Constants(const GpuCache& cache, const StatePage& page, uint32_t run_count, float norm_epsilon)
+struct DeltaConstants {
+  DeltaConstants(const GpuCache& cache, const StatePage& page, uint32_t run_count, float norm_epsilon)
       : pages(cache.pages),
         page_floats(page.floats),
         first_tile(page.first_tile),
@@ -84,7 +84,7 @@ void Recurrence::run(const GpuCache& cache, std::span<const Run> runs, const Del
   const Chunks chunks(runs);
   if (chunks.count == 0 || cache.shape.kv_heads == 0) return;
   const StatePage page(cache.shape);
-  Constants constants(cache, page, chunks.runs, rule.epsilon);
+  DeltaConstants constants(cache, page, chunks.runs, rule.epsilon);
   const auto [mixed_bytes, factor_bytes] = scratch_bytes(cache.shape, chunks.end_row);
   const View mixed = mixed_.reserve(mixed_bytes);
   const View factors = factors_.reserve(factor_bytes);
@@ -100,7 +100,7 @@ void Recurrence::run(const GpuCache& cache, std::span<const Run> runs, const Del
   };
 
   const uint32_t factor_count = chunks.end_row * value_heads;
-  recorder_.dispatch({Shader::delta_factors}, {{parts_of(factor_count, kThreads), 1, 1}},
+  recorder_.dispatch({Shader::delta_factors}, {{parts_of(factor_count, kDeltaThreads), 1, 1}},
                      std::array{factor_count, value_heads},
                      {{view_of(rule.decays)},
                       {view_of(rule.strengths)},
@@ -122,8 +122,8 @@ void Recurrence::run(const GpuCache& cache, std::span<const Run> runs, const Del
   recorder_.dispatch({Shader::delta_finish}, {{value_heads, chunks.longest, chunks.count}}, constants,
                      {{table}, {view_of(rule.gates)}, {view_of(rule.norm)}, written(out)});
   for_held_heads([&](const View& held, uint32_t count) {
-    recorder_.dispatch({Shader::delta_store}, {{parts_of(page.channels, kThreads), count, chunks.count}}, constants,
-                       {{table}, {inputs}, {mixed}, written(held)});
+    recorder_.dispatch({Shader::delta_store}, {{parts_of(page.channels, kDeltaThreads), count, chunks.count}},
+                       constants, {{table}, {inputs}, {mixed}, written(held)});
   });
 }
 

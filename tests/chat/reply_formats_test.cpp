@@ -49,8 +49,8 @@ const Texts kGemmaTags = {"<|turn>",      "<turn|>",      "<|channel>", "<channe
                           "<|tool_call>", "<tool_call|>", "<|\"|>",     "<|tool_response>"};
 const Texts kHarmonyTags = {"<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|call|>", "<|return|>"};
 
-const auto kQuestion = json(R"([{"role": "user", "content": "Go"}])");
-const auto kTools = json(R"([{"function": {"name": "time"}},
+const auto kOneTurn = json(R"([{"role": "user", "content": "Go"}])");
+const auto kOfferedTools = json(R"([{"function": {"name": "time"}},
   {"function": {"name": "note", "parameters": {"required": ["text"], "$defs": {"count": {"type": "integer"}},
     "properties": {"text": {"type": "string"}, "Count": {"$ref": "#/$defs/count"}, "on": {"type": "boolean"},
       "maybe": {"type": ["string", "null"]}, "list": {"type": "array"}, "any": {}}}}}])");
@@ -58,8 +58,8 @@ const auto kShortTools = json(R"([{"function": {"name": "time"}},
   {"function": {"name": "lamp", "strict": true, "parameters": {"required": ["on", "room", "at", "id"],
     "additionalProperties": false, "properties": {"on": {"type": "boolean"}, "room": {"enum": ["a\"b", 7, null]},
       "at": {"const": {"y": ["1"], "x:": null}}, "id": {"type": "string", "minLength": 1, "maxLength": 3}}}}}])");
-const auto kYesOrNo = json(R"({"enum": ["yes", "no"]})");
-const Chat kChat{.messages = kQuestion, .tools = kTools, .thinks = true};
+const auto kYesOrNoSchema = json(R"({"enum": ["yes", "no"]})");
+const Chat kChat{.messages = kOneTurn, .tools = kOfferedTools, .thinks = true};
 
 struct Format {
   Model model(const Texts& words = {}) const { return Model(source, tags, words); }
@@ -204,12 +204,13 @@ TEST(HarmonyReplies, AreSortedByChannel) {
 
 TEST(HarmonyReplies, FollowTheEffortAndCanBeContinued) {
   const Model model = kHarmonyFormat.model();
-  EXPECT_THAT(model.prompt({.messages = kQuestion, .reasoning_effort = "xhigh"}), StartsWith("high<"));
-  const Chat direct{.messages = kQuestion, .thinks = false};
+  EXPECT_THAT(model.prompt({.messages = kOneTurn, .reasoning_effort = "xhigh"}), StartsWith("high<"));
+  const Chat direct{.messages = kOneTurn, .thinks = false};
   EXPECT_THAT(model.prompt(direct), StartsWith("low<"));
   EXPECT_EQ(model.write({direct}, kHarmonyFormat.thought), "!<|channel|>a");
   EXPECT_EQ(model.write({direct}, kHarmonyFormat.answer + "Yes"), "Yes");
-  const Chat begun{.messages = json(R"([{"role": "assistant", "content": "It"}])"), .tools = kTools, .continues = true};
+  const Chat begun{
+      .messages = json(R"([{"role": "assistant", "content": "It"}])"), .tools = kOfferedTools, .continues = true};
   EXPECT_EQ(model.write({begun}, " is"), " is");
 }
 
@@ -240,7 +241,7 @@ TEST(NewerFormats, ObeyToolChoiceWhateverTheModelWants) {
   for (const Format& format : kFormats) {
     SCOPED_TRACE(format.call);
     const Model model = format.model();
-    Chat chat{.messages = kQuestion, .tools = kShortTools, .tool_choice = ToolChoice::required, .thinks = true};
+    Chat chat{.messages = kOneTurn, .tools = kShortTools, .tool_choice = ToolChoice::required, .thinks = true};
     for (unsigned seed = 0; seed < 12; ++seed) {
       chat.forced_tool = seed % 2 == 0 ? "lamp" : "";
       const JoinedReply reply = model.babble({chat}, format.thought, seed);
@@ -249,7 +250,7 @@ TEST(NewerFormats, ObeyToolChoiceWhateverTheModelWants) {
       EXPECT_TRUE(chat.forced_tool.empty() || (reply.calls.size() == 1 && reply.calls[0].name == "lamp"));
       for (const ToolCall& call : reply.calls) expect_fits(call);
     }
-    const Chat none{.messages = kQuestion, .tools = kTools, .tool_choice = ToolChoice::none, .thinks = true};
+    const Chat none{.messages = kOneTurn, .tools = kOfferedTools, .tool_choice = ToolChoice::none, .thinks = true};
     EXPECT_THAT(model.write({none}, format.thought + format.call), StartsWith("!"));
   }
 }
@@ -258,7 +259,7 @@ TEST(NewerFormats, BindOnlyTheContentToASchema) {
   for (const Format& format : kFormats) {
     SCOPED_TRACE(format.call);
     const Model model = format.model();
-    const Request request{.input = kChat, .schema = kYesOrNo};
+    const Request request{.input = kChat, .schema = kYesOrNoSchema};
     EXPECT_EQ(model.write(request, format.thought + format.answer + "\"no\""), "(Hm)\"no\"");
     EXPECT_EQ(model.write(request, format.thought + format.call), "(Hm)|time{}");
     EXPECT_THAT(model.write(request, format.thought + format.answer + "Well"), EndsWith("W"));
@@ -268,8 +269,8 @@ TEST(NewerFormats, BindOnlyTheContentToASchema) {
 
 TEST(NewerFormats, RefuseALongMaxLengthOnlyIfStrict) {
   const auto request = [](const std::string& strict) {
-    return Request{Chat{kQuestion, json(R"([{"function": {"name": "note", "strict": )" + strict +
-                                        R"(, "parameters": {"properties": {"text": {"maxLength": 9000}}}}}])")}};
+    return Request{Chat{kOneTurn, json(R"([{"function": {"name": "note", "strict": )" + strict +
+                                       R"(, "parameters": {"properties": {"text": {"maxLength": 9000}}}}}])")}};
   };
   const Model model = kQwenFormat.model();
   const std::string text(900, '<');
@@ -303,7 +304,7 @@ TEST(NewerFormats, RenderACallAsItWasWritten) {
   const std::string calls =
       R"(<|tool_call>call:note{list:[1,{a:true}],text:<|"|>"<|"|>}<tool_call|>)" + kGemmaFormat.call;
   expect(kGemmaFormat, kChat, kGemmaFormat.thought + "So:" + calls + "<|tool_response>");
-  expect(kGemmaFormat, {kQuestion, kTools}, calls + "<|tool_response>");
+  expect(kGemmaFormat, {kOneTurn, kOfferedTools}, calls + "<|tool_response>");
   expect(kHarmonyFormat, kChat,
          kHarmonyFormat.thought +
              "<|channel|>commentary<|message|>So:<|end|><|start|>assistant<|channel|>commentary "
@@ -321,7 +322,7 @@ TEST(NewerFormats, LoseNothingAndKeepTagsInUsersTextAsText) {
       return std::ranges::count_if(prompt.ids, [&](Token token) { return model.tokenizer.is_control(token); });
     };
     EXPECT_EQ(controls(fmt::format("Word{}", fmt::join(format.tags, ""))), controls("Word"));
-    EXPECT_THAT(model.prompt({json(R"([{"role": "tool", "content": "Stray"}])"), kTools}), HasSubstr("Stray"));
+    EXPECT_THAT(model.prompt({json(R"([{"role": "tool", "content": "Stray"}])"), kOfferedTools}), HasSubstr("Stray"));
   }
   const Model qwen = kQwenFormat.model();
   EXPECT_THAT(with_results(qwen, kChat, {.calls = {{"a", "note", "{\"cut"}}}, "").text, HasSubstr("{\"cut"));

@@ -25,7 +25,7 @@ class PatternSource final : public TensorSource {
   }
 };
 
-std::vector<std::byte> bytes_of(const TensorSource& source, const std::string& name) {
+std::vector<std::byte> tensor_bytes_of(const TensorSource& source, const std::string& name) {
   std::vector<std::byte> bytes(source.tensors().at(name).bytes());
   source.read_rows(name, 0, bytes);
   return bytes;
@@ -46,7 +46,7 @@ void expect_round_trip(const Metadata& keys, const PatternSource& source, int th
   for (const auto& [name, info] : source.table) {
     EXPECT_EQ(file.source->tensors().at(name).type, info.type);
     EXPECT_EQ(file.source->tensors().at(name).shape, info.shape);
-    EXPECT_TRUE(bytes_of(*file.source, name) == bytes_of(source, name)) << name;
+    EXPECT_TRUE(tensor_bytes_of(*file.source, name) == tensor_bytes_of(source, name)) << name;
   }
 }
 

@@ -9,9 +9,9 @@ namespace caravan::testing {
 namespace {
 
 // The f16 cache is the only rounding that matters.
-constexpr float kTolerance = 0.005F;
+constexpr float kSignalTolerance = 0.005F;
 // Enough that one batch of them all needs several rounds.
-constexpr int kTokens = 300;
+constexpr int kMeteredTokens = 300;
 
 struct Machine {
   Machine(const ModelSpec& spec, const Capacity& capacity, int threads = 1, KvType kv = KvType::f16)
@@ -26,7 +26,7 @@ struct Machine {
 
 class Meter : public ::testing::Test {
  protected:
-  static Capacity capacity(int batch) { return {kTokens, batch, batch, {10, 10}}; }
+  static Capacity capacity(int batch) { return {kMeteredTokens, batch, batch, {10, 10}}; }
 
   Reading read(int batch, int threads = 1, KvType kv = KvType::f16, bool reads_attention = true) const {
     Machine machine(spec, capacity(batch), threads, kv);
@@ -35,7 +35,7 @@ class Meter : public ::testing::Test {
 
   std::mt19937 random{1};
   ModelSpec spec = tiny_spec({0, 0});
-  std::vector<Token> tokens = random_tokens(random, kTokens, spec.vocabulary);
+  std::vector<Token> tokens = random_tokens(random, kMeteredTokens, spec.vocabulary);
 };
 
 TEST_F(Meter, MatchesAPlainTransformerWithAndWithoutAWindow) {
@@ -43,7 +43,7 @@ TEST_F(Meter, MatchesAPlainTransformerWithAndWithoutAWindow) {
     spec = tiny_spec({0, window});
     Signals expected;
     Reference(spec, RandomSource(spec, WeightType::f32)).logits(tokens, &expected);
-    EXPECT_LT(signal_difference(read(16).signals, expected), kTolerance) << window;
+    EXPECT_LT(signal_difference(read(16).signals, expected), kSignalTolerance) << window;
     EXPECT_LT(signal_difference(read(16, 1, KvType::q8_0).signals, expected), 0.1F) << window;
   }
 }
@@ -51,7 +51,7 @@ TEST_F(Meter, MatchesAPlainTransformerWithAndWithoutAWindow) {
 TEST_F(Meter, GivesTheSameBitsInAnyBatchOnAnyThreads) {
   for (const int window : {0, 70}) {
     spec = tiny_spec({0, window});
-    const Signals whole = read(kTokens).signals;
+    const Signals whole = read(kMeteredTokens).signals;
     for (const auto& [batch, threads] : {std::pair{1, 1}, {16, 2}, {77, 3}}) {
       EXPECT_TRUE(same_signals(read(batch, threads).signals, whole)) << window << ", " << batch;
     }
@@ -65,7 +65,7 @@ TEST_F(Meter, ChangesNoLogitAndGivesNothingUnasked) {
 }
 
 TEST_F(Meter, OnlyTheReadoutRowsOfThoseWhoAskGetSignals) {
-  const Signals alone = read(kTokens).signals;
+  const Signals alone = read(kMeteredTokens).signals;
   Batch batch{{},
               {{70, 0, 3, {{0, 1}}, 0, true},
                {9, 0, 2, {{2}}, 0, false},
@@ -80,7 +80,7 @@ TEST_F(Meter, OnlyTheReadoutRowsOfThoseWhoAskGetSignals) {
 
   // Two lanes cut the batch inside the second sequence.
   for (const int lanes : {1, 2}) {
-    Machine machine(spec, {kTokens, 150, 21, {10}, lanes});
+    Machine machine(spec, {kMeteredTokens, 150, 21, {10}, lanes});
     machine.executor.submit(batch);
     EXPECT_TRUE(same_signals(machine.executor.attention(), expected)) << lanes;
     machine.executor.submit({{1}, {{1, 0, 1, {{6}}}}});
@@ -95,8 +95,9 @@ TEST_F(Meter, RanksOfALaterStageMayHoldUnequalHeadsOrNone) {
   const Stages stages = {{slice(0, {0, 6}, {0, 96}, {0, 101})},
                          {slice(1, {0, 2}, {0, 32}, {0, 70}), slice(1, {2, 2}, {32, 64}, {70, 70}),
                           slice(1, {2, 6}, {64, 96}, {70, 101})}};
-  Cluster cluster(spec, RandomSource(spec, WeightType::f32), stages, capacity(kTokens));
-  EXPECT_LT(signal_difference(read_signals(cluster, capacity(kTokens), tokens).signals, read(50).signals), 1e-5F);
+  Cluster cluster(spec, RandomSource(spec, WeightType::f32), stages, capacity(kMeteredTokens));
+  EXPECT_LT(signal_difference(read_signals(cluster, capacity(kMeteredTokens), tokens).signals, read(50).signals),
+            1e-5F);
 }
 
 TEST_F(Meter, ThePlanHoldsOneRowOfALongContextAndLessForAWindow) {

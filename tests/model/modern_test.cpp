@@ -11,7 +11,7 @@
 namespace caravan::testing {
 namespace {
 
-constexpr int kTokens = 90;
+constexpr int kModernTokens = 90;
 
 // Right about two times in three.
 class Guesser final : public Drafter {
@@ -34,7 +34,7 @@ class Guesser final : public Drafter {
 class Modern : public ::testing::TestWithParam<ModelSpec> {
  protected:
   Capacity capacity(int batch = 50, int lanes = 1) const {
-    return {2 * kTokens, batch, batch, std::vector<int>(2, 8), lanes};
+    return {2 * kModernTokens, batch, batch, std::vector<int>(2, 8), lanes};
   }
 
   std::vector<float> logits(Executor& executor, int batch = 50) const {
@@ -68,14 +68,14 @@ class Modern : public ::testing::TestWithParam<ModelSpec> {
   std::mt19937 random{1};
   const ModelSpec spec = GetParam();
   const RandomSource source{spec, WeightType::f32};
-  const std::vector<Token> tokens = random_tokens(random, kTokens, spec.vocabulary);
+  const std::vector<Token> tokens = random_tokens(random, kModernTokens, spec.vocabulary);
 };
 
 TEST_P(Modern, EveryBatchSizeGivesTheSameBits) {
   validate(spec);
   const std::vector<float> expected = alone();
   EXPECT_GT(largest_difference(expected, std::vector<float>(expected.size())), 1);
-  for (const int batch : {1, 7, 16, kTokens})
+  for (const int batch : {1, 7, 16, kModernTokens})
     EXPECT_TRUE(same_bits(logits({{Slice::whole(spec)}}, batch), expected)) << batch;
 }
 
@@ -85,7 +85,7 @@ TEST_P(Modern, CacheReuseAndDraftsGiveTheSameBits) {
   const std::vector<float> expected = reply(engine, tokens);
   int reused = 0;
   EXPECT_TRUE(same_bits(reply(engine, tokens, &reused), expected));
-  EXPECT_EQ(reused, kTokens - 1);
+  EXPECT_EQ(reused, kModernTokens - 1);
 
   std::vector<Token> text = tokens;
   for (size_t index = 0; index < expected.size(); index += 2) text.push_back(static_cast<Token>(expected[index]));
@@ -136,8 +136,8 @@ TEST_P(Modern, UnequalTensorRanksMatchOne) {
 TEST_P(Modern, TwoLanesGiveTheSameBits) {
   const Slice whole = Slice::whole(spec);
   const std::unique_ptr<Backend> backend = cpu::make_backend(cpu::choose_isa(), 1);
-  Shard shard(*backend, spec, whole, CutWeights(source, spec, whole), KvType::f16, capacity(kTokens, 2));
-  Batch batch{tokens, {{kTokens, 0, 1}}};
+  Shard shard(*backend, spec, whole, CutWeights(source, spec, whole), KvType::f16, capacity(kModernTokens, 2));
+  Batch batch{tokens, {{kModernTokens, 0, 1}}};
   for (const int window : cache_windows(spec))
     batch.sequences[0].pages.push_back(window == kRecurrent ? PageTable(6) : PageTable{0, 1});
   Collective nobody;

@@ -10,7 +10,7 @@
 namespace caravan::dialects {
 namespace {
 
-enum class Form { openai_floats, openai_base64, ollama, ollama_single };
+enum class VectorForm { openai_floats, openai_base64, ollama, ollama_single };
 
 std::string to_base64(std::span<const float> values) {
   static_assert(std::endian::native == std::endian::little);
@@ -40,20 +40,22 @@ std::vector<float> shortened(const std::vector<float>& vector, size_t dimensions
 
 class EmbeddingWriter final : public Writer {
  public:
-  EmbeddingWriter(Form form, size_t inputs, size_t dimensions)
+  EmbeddingWriter(VectorForm form, size_t inputs, size_t dimensions)
       : form_(form), dimensions_(dimensions), vectors_(inputs) {}
 
   JsonText finish() override {
-    if (form_ == Form::ollama_single) return object({{"embedding", vectors_.empty() ? array() : vectors_.front()}});
+    if (form_ == VectorForm::ollama_single)
+      return object({{"embedding", vectors_.empty() ? array() : vectors_.front()}});
     JsonText list = array();
     for (size_t index = 0; index < vectors_.size(); ++index) {
       const std::vector<float> vector = std::move(vectors_[index]);
-      const JsonText values = form_ == Form::openai_base64 ? JsonText(to_base64(vector)) : vector;
-      list.push(form_ == Form::ollama ? values
-                                      : object({{"object", "embedding"}, {"index", index}, {"embedding", values}}));
+      const JsonText values = form_ == VectorForm::openai_base64 ? JsonText(to_base64(vector)) : vector;
+      list.push(form_ == VectorForm::ollama
+                    ? values
+                    : object({{"object", "embedding"}, {"index", index}, {"embedding", values}}));
     }
     JsonText body = object({{"model", given().model}});
-    if (form_ == Form::ollama) {
+    if (form_ == VectorForm::ollama) {
       body.set("total_duration", std::llround(clock_.seconds() * 1e9));
       body.set("load_duration", std::llround(given().load_seconds * 1e9));
       body.set("prompt_eval_count", usage().prompt).set("embeddings", list);
@@ -71,13 +73,13 @@ class EmbeddingWriter final : public Writer {
     vectors_[event.sequence] = dimensions_ == 0 ? whole : shortened(whole, dimensions_);
   }
 
-  Form form_;
+  VectorForm form_;
   size_t dimensions_;  // 0 keeps all
   std::vector<std::vector<float>> vectors_;
   Stopwatch clock_;
 };
 
-Job embedding_job(const Field& body, const Field& input, Form form) {
+Job embedding_job(const Field& body, const Field& input, VectorForm form) {
   Job job{.model = body["model"].string_or(), .settings = {.embeds = true}};
   if (input.is_array() && (input.first().is_number() || input.first().is_array())) {
     input.refuse(
@@ -101,13 +103,14 @@ Job embedding_job(const Field& body, const Field& input, Form form) {
 Job read_openai_embeddings(const Field& body) {
   const Field format = body["encoding_format"];
   const bool is_base64 = format && format.one_of({"float", "base64"}) == "base64";
-  Job job = embedding_job(body, body["input"].required(), is_base64 ? Form::openai_base64 : Form::openai_floats);
+  Job job =
+      embedding_job(body, body["input"].required(), is_base64 ? VectorForm::openai_base64 : VectorForm::openai_floats);
   if (job.inputs.empty()) body["input"].refuse("must not be empty");
   return job;
 }
 
 Job read_ollama_embed(const Field& body) {
-  Job job = embedding_job(body, body["input"], Form::ollama);
+  Job job = embedding_job(body, body["input"], VectorForm::ollama);
   read_ollama_loading(body, job);
   // Ollama cuts unless told not to. Here nothing is cut unasked.
   job.truncates = body["truncate"].flag_or(false);
@@ -117,7 +120,7 @@ Job read_ollama_embed(const Field& body) {
 Job read_ollama_embeddings(const Field& body) {
   const Field prompt = body["prompt"];
   prompt.string_or();
-  Job job = embedding_job(body, prompt, Form::ollama_single);
+  Job job = embedding_job(body, prompt, VectorForm::ollama_single);
   read_ollama_loading(body, job);
   return job;
 }

@@ -17,7 +17,7 @@ using Kind = Node::Kind;
 constexpr size_t kStoreWork = 12;
 static_assert(kMaxMatcherBytes / (256 * sizeof(Automaton::State)) < 0xFFFF, "states must fit their type");
 
-[[noreturn]] void fail_as_too_large() {
+[[noreturn]] void fail_as_too_ambiguous() {
   fail("following the grammar takes too much memory; make it less ambiguous or less deeply nested");
 }
 
@@ -142,7 +142,7 @@ void Automaton::call(Closure& closure, Frame done) {
 }
 
 Automaton::State Automaton::intern(std::vector<Item> items) {
-  if (bytes() > kMaxMatcherBytes) fail_as_too_large();
+  if (bytes() > kMaxMatcherBytes) fail_as_too_ambiguous();
   const uint32_t state = states_.intern(std::move(items));
   table_.resize(states_.size() * 256, kUnknown);
   return state;
@@ -180,7 +180,7 @@ bool Automaton::begin_step(std::span<State> kept) {
   std::vector<State> moved;
   for (const State state : kept) moved.push_back(fresh.intern(renumbered(states_[state])));
   fresh.kept_bytes_ = fresh.bytes();
-  if (fresh.kept_bytes_ > kTidyBytes) fail_as_too_large();
+  if (fresh.kept_bytes_ > kTidyBytes) fail_as_too_ambiguous();
   std::ranges::copy(moved, kept.begin());
   *this = std::move(fresh);
   return true;

@@ -11,12 +11,10 @@
 namespace caravan::grammar {
 namespace {
 
-using Kind = Expression::Kind;
-
 constexpr std::string_view kNameCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_";
 
 template <class T>
-Expression listed(Kind kind, std::vector<T>& list, T value) {
+Expression listed(Expression::Kind kind, std::vector<T>& list, T value) {
   list.push_back(std::move(value));
   return {kind, static_cast<uint32_t>(list.size() - 1)};
 }
@@ -26,9 +24,9 @@ Expression unwrapped(Expression group) {
   return group;
 }
 
-class Parser : Scanner {
+class GbnfParser : Scanner {
  public:
-  explicit Parser(std::string_view source) : Scanner{source}, counted_(source.data()) {}
+  explicit GbnfParser(std::string_view source) : Scanner{source}, counted_(source.data()) {}
 
   Syntax parse() && {
     if (const size_t valid = unicode::valid_prefix(rest); valid < rest.size()) {
@@ -106,7 +104,7 @@ class Parser : Scanner {
   }
 
   Expression choice(int depth) {
-    Expression result = {Kind::choice};
+    Expression result = {Expression::Kind::choice};
     do {
       const std::string_view before = rest;
       skip_space(true);
@@ -117,7 +115,7 @@ class Parser : Scanner {
   }
 
   Expression sequence(int depth) {
-    Expression result = {Kind::sequence};
+    Expression result = {Expression::Kind::sequence};
     count_expression();
     for (skip_space(depth > 0); is_at("\"[(.<!") || is_at(kNameCharacters);) {
       Expression item = atom(depth);
@@ -140,9 +138,9 @@ class Parser : Scanner {
     count_expression();
     if (take("\"")) return literal();
     if (take("[")) return character_class();
-    if (take(".")) return listed(Kind::characters, syntax_.characters, CharSet::all());
+    if (take(".")) return listed(Expression::Kind::characters, syntax_.characters, CharSet::all());
     if (is_at("<!")) return tokens();
-    if (!take("(")) return {Kind::rule, rule_name()};
+    if (!take("(")) return {Expression::Kind::rule, rule_name()};
     if (depth == kMaxNesting) refuse(fmt::format("groups are nested more than {} deep", kMaxNesting));
     const int opened = line();
     Expression group = choice(depth + 1);
@@ -160,7 +158,7 @@ class Parser : Scanner {
   Expression repeated(Expression item) {
     count_expression();
     const uint32_t sign = character();
-    Expression result = {.kind = Kind::repeat, .least = sign == '+', .most = sign == '?' ? 1 : kUnbounded};
+    Expression result = {.kind = Expression::Kind::repeat, .least = sign == '+', .most = sign == '?' ? 1 : kUnbounded};
     if (sign == '{') {
       skip_space(false);
       result.least = result.most = is_at(",") ? 0 : count();
@@ -202,7 +200,7 @@ class Parser : Scanner {
       }
       unicode::append_character(text, code);
     }
-    return listed(Kind::text, syntax_.texts, std::move(text));
+    return listed(Expression::Kind::text, syntax_.texts, std::move(text));
   }
 
   Expression character_class() {
@@ -215,7 +213,7 @@ class Parser : Scanner {
       ranges.push_back({first, last});
     }
     const CharSet set(std::move(ranges));
-    return listed(Kind::characters, syntax_.characters, negated ? ~set : set);
+    return listed(Expression::Kind::characters, syntax_.characters, negated ? ~set : set);
   }
 
   void count_token_range() {
@@ -240,7 +238,7 @@ class Parser : Scanner {
       set.text = rest.substr(0, end + 1);
       take(set.text);
     }
-    return listed(Kind::tokens, syntax_.tokens, std::move(set));
+    return listed(Expression::Kind::tokens, syntax_.tokens, std::move(set));
   }
 
   Syntax syntax_;
@@ -255,7 +253,7 @@ class Parser : Scanner {
 
 Syntax parse_gbnf(std::string_view source) {
   if (source.size() > kMaxSourceBytes) fail_as_too_large();
-  return Parser(source).parse();
+  return GbnfParser(source).parse();
 }
 
 void fail_as_too_large() {

@@ -51,9 +51,9 @@ struct Piece {
   std::vector<Piece> parts;
 };
 
-class Parser : Scanner {
+class RegexParser : Scanner {
  public:
-  Parser(Terms& terms, std::string_view pattern) : Scanner{pattern}, terms_(terms) {}
+  RegexParser(Terms& terms, std::string_view pattern) : Scanner{pattern}, terms_(terms) {}
 
   Term parse(Reading reading) {
     const Piece whole = choice(reading, 0);
@@ -238,7 +238,7 @@ class Parser : Scanner {
 Term regex_term(Terms& terms, std::string_view pattern, Reading reading) {
   if (pattern.size() > kMaxPatternBytes) fail("it is longer than {} bytes", kMaxPatternBytes);
   terms.spend(4 * pattern.size());
-  return Parser(terms, pattern).parse(reading);
+  return RegexParser(terms, pattern).parse(reading);
 }
 
 }  // namespace caravan::grammar
