@@ -158,7 +158,7 @@ const Reply& longest(std::span<const ScoredReply> replies) {
 
 double rate(int64_t count, double seconds) { return seconds > 0 ? static_cast<double>(count) / seconds : 0; }
 
-void log_figures(LoadedModel& model, std::span<const ScoredReply> replies, uint64_t seed) {
+void log_figures(LoadedModel& model, std::span<const ScoredReply> replies, uint64_t seed, bool reports_load) {
   const Reply& first = replies.front();
   if (first.ids.empty()) return;
   size_t written = 0;
@@ -179,10 +179,10 @@ void log_figures(LoadedModel& model, std::span<const ScoredReply> replies, uint6
   const Reply& last = longest(replies);
   const double steps_per_second = rate(std::ssize(last.ids) - 1 - last.drafted_tokens, last.decode_seconds);
   log_info(
-      "load {:.2f} s, first token {:.2f} s, prefill {:.1f} tokens/s ({}), decode {:.1f} tokens/s ({}{}), {:.1f} GB/s, "
+      "{}first token {:.2f} s, prefill {:.1f} tokens/s ({}), decode {:.1f} tokens/s ({}{}), {:.1f} GB/s, "
       "seed {}",
-      model.load_seconds(), first.first_token_seconds, prefill_rate(replies),
-      first.prompt_ids.size() - first.reused_tokens, decode_rate(replies), written,
+      reports_load ? fmt::format("load {:.2f} s, ", model.load_seconds()) : "", first.first_token_seconds,
+      prefill_rate(replies), first.prompt_ids.size() - first.reused_tokens, decode_rate(replies), written,
       drafted > 0 ? fmt::format(", {} drafted", drafted) : "",
       steps_per_second * static_cast<double>(model.weight_bytes_per_token()) / 1e9, seed);
 }
@@ -215,7 +215,7 @@ std::vector<ScoredReply> answer(LoadedModel& model, Request request, const Answe
   const uint64_t seed = request.sampling.seed;
   if (options.colours) request.alternatives = 0;
   std::vector<ScoredReply> replies = Samples(model, std::move(request), options).run();
-  log_figures(model, replies, seed);
+  log_figures(model, replies, seed, options.reports_load);
   return replies;
 }
 

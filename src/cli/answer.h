@@ -25,6 +25,7 @@ struct AnswerOptions {
   bool show = true;
   bool stats = false;
   bool colours = false;
+  bool reports_load = true;
   std::function<bool()> interrupted;  // asked between steps, if set
 };
 

@@ -107,7 +107,7 @@ void cluster_init_command(const CommonArguments& common, const ClusterArguments&
   store(key, arguments.force);
   log_info(
       "{} On each other device, run `caravan cluster join KEY` and then `caravan worker`. Whoever has the key can use "
-      "them.",
+      "those devices, so keep it private.",
       old ? "This device's key is below." : "The new cluster's key is below.");
   if (!common.json) return write_output(key.text() + "\n");
   JsonResult result;

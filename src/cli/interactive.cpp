@@ -13,6 +13,8 @@
 namespace caravan {
 namespace {
 
+constexpr std::string_view kHelp = "Ctrl-C stops an answer, /clear starts over, and Ctrl-D or /bye leaves.";
+
 // The conversation after one more turn. The engine finds the earlier turns in its cache by their tokens.
 Conversation take_turn(LoadedModel& model, Conversation conversation, const std::string& line, Request request,
                        const AnswerOptions& options) {
@@ -41,11 +43,10 @@ void chat(LoadedModel& model, const RunArguments& arguments) {
   const bool templated = uses_chat_template(model, arguments);
   Conversation conversation = opening(arguments);
   InterruptCatcher interrupts;
-  const AnswerOptions options{.stats = arguments.stats, .colours = starts_colouring(arguments), .interrupted = [&] {
-                                return interrupts.take();
-                              }};
+  AnswerOptions options{.stats = arguments.stats, .colours = starts_colouring(arguments)};
+  options.interrupted = [&] { return interrupts.take(); };
   LineEditor editor;
-  log_info("Ctrl-C stops an answer; Ctrl-D leaves.");
+  log_info("{}", kHelp);
 
   while (true) {
     interrupts.take();
@@ -56,7 +57,15 @@ void chat(LoadedModel& model, const RunArguments& arguments) {
       if (interrupted) continue;
       return;
     }
-    if (line->find_first_not_of(kWhiteSpace) == std::string::npos) continue;
+    // Only a whole line is a command, so a question may begin with a path.
+    const std::string_view typed = trimmed(*line);
+    if (typed.empty()) continue;
+    if (typed == "/bye" || typed == "/exit") return;
+    if (typed == "/clear") conversation = opening(arguments);
+    if (typed == "/clear" || typed == "/help") {
+      write_aside(fmt::format("{}\n\n", typed == "/help" ? kHelp : "The chat starts over."));
+      continue;
+    }
     try {
       Request request = arguments.request;
       if (templated) {
@@ -65,6 +74,7 @@ void chat(LoadedModel& model, const RunArguments& arguments) {
         request.input = RawText{*line};
         answer(model, std::move(request), options);
       }
+      options.reports_load = false;
     } catch (const Error& error) {
       if (std::ferror(stdout) != 0 || model.is_broken()) throw;
       report_error(error.what());

@@ -490,7 +490,7 @@ void dispatch(int argc, char** argv) {
     if (parser.parsed()) return carry_out();
     names += (names.empty() ? "" : ", ") + parser.get_name();
   }
-  throw UsageError("name a command: " + names);
+  throw UsageError(fmt::format("name a command: {}\nTo chat, for example: caravan run llama3.2:1b", names));
 }
 
 }  // namespace

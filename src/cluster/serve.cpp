@@ -66,7 +66,7 @@ std::string serve(Transport& transport, Lender& lender) {
     work(transport, lender);
   } catch (const MemberLost& lost) {
     transport.abandon(lost.member, lost.what());
-    return fmt::format("{}: {}", lost.member == kRoot ? "the root" : "another worker", lost.what());
+    return fmt::format("{} is gone: {}", lost.member == kRoot ? "the root" : "another worker", lost.what());
   } catch (const std::exception& error) {
     transport.abandon(kAnyone, error.what());
     return error.what();

@@ -58,7 +58,7 @@ std::string verdict_on(const DeviceWish& wish, const Candidate& candidate, const
                               : "it was asked for, and its results match the CPU's";
   }
   if (wish.index && *wish.index != candidate.gpu.index) return "another was asked for";
-  if (is_automatic(wish) && is_software(candidate)) return "it is a software rasterizer, and no GPU";
+  if (is_automatic(wish) && is_software(candidate)) return "it is a software rasterizer, not a GPU";
   if (std::string trouble = trouble_of(wish, candidate); !trouble.empty()) return trouble;
   if (!is_automatic(wish)) return is_software(candidate) ? "a real GPU comes before it" : "another GPU comes before it";
   if (!candidate.record.pace || !cpu) return "it has not been timed";

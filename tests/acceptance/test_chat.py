@@ -226,6 +226,24 @@ def test_ctrl_c_stops_the_answer_and_not_the_chat(terminal, scripted):
     assert leave(child) == 0
 
 
+@pytest.mark.parametrize("farewell", ["/bye", " /exit "])
+def test_only_a_whole_line_is_a_command(terminal, scripted, farewell):
+    child = terminal(scripted, "--system", "s", "--verbose")
+    await_prompt(child)
+    first = say(child, "1")
+    assert "load " in first
+    assert "starts over" in say(child, "/help")
+    second = say(child, "/clear 2")
+    assert "Why?" in second
+    assert "load " not in second
+    assert prompt_counts(second)[0] > prompt_counts(first)[0] + len("/clear 2")
+    assert "first token" not in say(child, "/clear")
+    assert prompt_counts(say(child, "1"))[0] == prompt_counts(first)[0]
+    child.send(farewell + "\r")
+    child.expect(pexpect.EOF)
+    assert child.wait() == 0
+
+
 def test_lines_are_edited_by_character_and_recalled(terminal, scripted):
     child = terminal(scripted, "--verbose")
     await_prompt(child)
