@@ -11,13 +11,12 @@ namespace caravan {
 namespace {
 
 using Lock = std::unique_lock<std::mutex>;
-using Stage = Resident::Stage;
 
 constexpr double kLongestSleep = 3600;
 constexpr uint64_t kWholeBudget = UINT64_MAX / 2;
 
 void unload(HostState& host, Lock& lock, std::shared_ptr<Resident> model, std::string_view why) {
-  model->stage = Stage::gone;
+  model->stage = Resident::Stage::gone;
   host.residents.remove(model);
   ++host.totals.unloads;
   std::shared_ptr<Runner> runner = std::move(model->runner);
@@ -37,7 +36,7 @@ std::shared_ptr<Resident> least_needed(const HostState& host, bool on_gpu_alone 
   std::shared_ptr<Resident> least;
   for (const auto& model : host.residents) {
     if (on_gpu_alone && model->gpu_bytes == 0) continue;
-    if (model->stage == Stage::ready && (!least || rank(*model) > rank(*least))) least = model;
+    if (model->stage == Resident::Stage::ready && (!least || rank(*model) > rank(*least))) least = model;
   }
   return least;
 }
@@ -104,7 +103,7 @@ void load(HostState& host, Resident& model) {
   model.gpu_bytes = model.status.gpu.bytes;
   model.first_context = model.status.context;
   model.runner = std::move(runner);
-  model.stage = Stage::ready;
+  model.stage = Resident::Stage::ready;
   model.idle = {};
   ++host.totals.loads;
 }
@@ -112,7 +111,7 @@ void load(HostState& host, Resident& model) {
 void load_or_give_up(HostState& host, Lock& lock, const std::shared_ptr<Resident>& model) {
   std::string failure = "nobody waits for it";
   if (!model->orders.empty()) {
-    model->stage = Stage::loading;
+    model->stage = Resident::Stage::loading;
     lock.unlock();
     log_info("Loading {}.", model->offered.name);
     try {
@@ -124,8 +123,8 @@ void load_or_give_up(HostState& host, Lock& lock, const std::shared_ptr<Resident
     }
     lock.lock();
   }
-  if (model->stage != Stage::ready) {
-    model->stage = Stage::gone;
+  if (model->stage != Resident::Stage::ready) {
+    model->stage = Resident::Stage::gone;
     model->failure = failure;
     host.residents.remove(model);
   }
@@ -134,7 +133,8 @@ void load_or_give_up(HostState& host, Lock& lock, const std::shared_ptr<Resident
 
 double seconds_left(const HostState& host, const Resident& model) {
   // An MPI job has one session.
-  if (model.stage != Stage::ready || !model.orders.empty() || host.options.load.mpi != nullptr) return kLongestSleep;
+  if (model.stage != Resident::Stage::ready || !model.orders.empty() || host.options.load.mpi != nullptr)
+    return kLongestSleep;
   if (model.is_broken) return 0;
   return model.keep_seconds < 0 ? kLongestSleep : std::min(kLongestSleep, model.keep_seconds - model.idle.seconds());
 }
@@ -165,7 +165,7 @@ void keep_models(HostState& host) {
   while (!host.is_stopping) {
     const auto soonest = std::ranges::min_element(host.residents, {}, left);
     const double seconds = soonest == host.residents.end() ? kLongestSleep : left(*soonest);
-    const auto queued = std::ranges::find(host.residents, Stage::queued, &Resident::stage);
+    const auto queued = std::ranges::find(host.residents, Resident::Stage::queued, &Resident::stage);
     if (seconds <= 0) {
       unload(host, lock, *soonest, (*soonest)->is_broken ? "since its GPU failed" : "now that it is idle");
     } else if (queued != host.residents.end()) {

@@ -34,7 +34,7 @@ constexpr double kRoomBeyondLimits = 0.8;
 double ratio(uint64_t part, uint64_t whole) { return static_cast<double>(part) / static_cast<double>(whole); }
 
 // What one token costs a rank, between the points at which ranks wait for each other.
-struct Work {
+struct Effort {
   double attention = 0;
   double feed_forward = 0;
   double readout = 0;
@@ -99,8 +99,8 @@ class Placer {
   }
 
   // Bytes of weights, or else multiply-adds.
-  Work work_of(const Slice& slice, bool in_bytes) const {
-    Work work;
+  Effort work_of(const Slice& slice, bool in_bytes) const {
+    Effort work;
     for (const auto& [tensor, type] : weights_) {
       if (!tensor.is_matrix() || !holds(slice, spec_, tensor)) continue;
       const bool reads_out = slice.layers.end == std::ssize(spec_.layers);
@@ -148,7 +148,7 @@ class Placer {
 
   std::vector<Slice> slices_of(Split split, std::span<const double> shares) const {
     if (split == Split::tensor) return tensor_slices(spec_, demand_.tensors, shares);
-    const Work whole = work_of(Slice::whole(spec_), true);
+    const Effort whole = work_of(Slice::whole(spec_), true);
     return pipeline_slices(
         spec_, shares,
         whole.readout * static_cast<double>(spec_.layers.size()) / (whole.attention + whole.feed_forward));
@@ -185,13 +185,13 @@ class Placer {
   }
 
   Placement predicted(Placement placement) const {
-    Work slowest;  // in seconds, as is the rest
+    Effort slowest;  // in seconds, as is the rest
     double all_stages = 0;
     double prefill = 0;
     for (size_t rank = 0; rank < placement.slices.size(); ++rank) {
       const DeviceFacts& facts = node_of(placement, rank).facts;
-      const Work bytes = work_of(placement.slices[rank], true);
-      const Work products = work_of(placement.slices[rank], false);
+      const Effort bytes = work_of(placement.slices[rank], true);
+      const Effort products = work_of(placement.slices[rank], false);
       slowest = {std::max(slowest.attention, bytes.attention / facts.bytes_per_second),
                  std::max(slowest.feed_forward, bytes.feed_forward / facts.bytes_per_second),
                  std::max(slowest.readout, bytes.readout / facts.bytes_per_second)};
@@ -329,8 +329,8 @@ Placement with_longest_context(const Demand& demand, std::span<const Node> nodes
 double slowest_sublayer_seconds(const Demand& demand, const Node& node, const Placement& placement, size_t rank) {
   const Slice& slice = placement.slices[rank];
   const Placer placer(demand, {});
-  const Work bytes = placer.work_of(slice, true);
-  const Work products = placer.work_of(slice, false);
+  const Effort bytes = placer.work_of(slice, true);
+  const Effort products = placer.work_of(slice, false);
   const Capacity& capacity = placement.capacity;
   const double scores = 2.0 * capacity.context * demand.spec.layers.back().head_size * slice.parts.back().heads.size();
   // Attention runs in floats, at a quarter of the rate of bytes.

@@ -12,9 +12,9 @@
 namespace caravan {
 namespace {
 
-using testing::ElementsAre;
-using testing::HasSubstr;
-using testing::ThrowsMessage;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
 
 constexpr AttentionSignals kAttention{.entropy = 1.5F, .spread = 0.4F, .disagreement = 0.1F, .strength = 2};
 

@@ -18,9 +18,9 @@
 namespace caravan {
 namespace {
 
-using testing::ElementsAre;
-using testing::HasSubstr;
-using testing::ThrowsMessage;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
 
 constexpr Sampling kPlain{.temperature = 1, .top_k = 0, .top_p = 1, .min_p = 0};
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
