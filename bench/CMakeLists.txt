@@ -1,6 +1,7 @@
 add_executable(caravan-measure main.cpp constraints.cpp limits.cpp matrices.cpp raspberry_pi.cpp sampler_cost.cpp)
 target_include_directories(caravan-measure PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(caravan-measure PRIVATE caravan_runtime caravan_cpu caravan_grammar)
+caravan_build_quickly(caravan-measure libraries)
 
 add_executable(caravan-speculation speculation.cpp)
 target_link_libraries(caravan-speculation PRIVATE caravan_runtime)

@@ -1,7 +1,16 @@
-# Uses the headers of Precompiled.cmake, if there are any. KIND is libraries or tests.
-function(caravan_precompile target kind)
+# Spares the compiler repeated work. KIND, libraries or tests, picks the headers of Precompiled.cmake, if there are any.
+# A folder's files use the same templates, so they compile in half the time when joined. A batch is small enough to
+# rebuild after an edit, and a file with options of its own stays out. A compiler cache does better with single files.
+function(caravan_build_quickly target kind)
   if(TARGET precompiled_for_${kind})
     target_precompile_headers(${target} REUSE_FROM precompiled_for_${kind})
+  endif()
+  if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    get_target_property(sources ${target} SOURCES)
+    list(LENGTH sources count)
+    math(EXPR batches "(${count} + 15) / 16")
+    math(EXPR size "(${count} + ${batches} - 1) / ${batches}")
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE ${size})
   endif()
 endfunction()
 
@@ -16,7 +25,7 @@ function(caravan_library name)
   add_library(caravan_${name} STATIC ${sources})
   target_include_directories(caravan_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(caravan_${name} PUBLIC ${arg_USES} ${arg_LINKS})
-  caravan_precompile(caravan_${name} libraries)
+  caravan_build_quickly(caravan_${name} libraries)
 
   file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
   file(GLOB tests CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${folder}/*.cpp)
@@ -27,7 +36,7 @@ function(caravan_library name)
     # Tests compile several times faster unoptimised, and the code they test is still optimised.
     target_compile_options(${name}_tests PRIVATE -O0)
     target_link_libraries(${name}_tests PRIVATE caravan_${name} ${arg_TESTS_USE} GTest::gmock GTest::gtest_main rapidcheck)
-    caravan_precompile(${name}_tests tests)
+    caravan_build_quickly(${name}_tests tests)
     if(NOT EXISTS ${PROJECT_SOURCE_DIR}/tests/${folder}/CMakeLists.txt)
       add_test(NAME ${name} COMMAND ${name}_tests --gtest_brief=1)
       set_tests_properties(${name} PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)

@@ -4,7 +4,7 @@ target_include_directories(caravan_shared PUBLIC $<BUILD_INTERFACE:${PROJECT_SOU
 target_link_libraries(caravan_shared PRIVATE caravan_runtime caravan_dialects)
 target_compile_definitions(caravan_shared PRIVATE CARAVAN_VERSION="${PROJECT_VERSION}")
 target_compile_options(caravan_shared PRIVATE -O1)
-caravan_precompile(caravan_shared libraries)
+caravan_build_quickly(caravan_shared libraries)
 set_target_properties(caravan_shared PROPERTIES
   OUTPUT_NAME caravan
   SOVERSION 1

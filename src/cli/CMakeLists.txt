@@ -5,7 +5,9 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 # Objects, so that a benchmark can link the same commands.
 add_library(caravan_cli OBJECT ${sources})
 target_link_libraries(caravan_cli PUBLIC caravan_server caravan_chat caravan_runtime caravan_base CLI11::CLI11 PkgConfig::LIBEDIT)
-caravan_precompile(caravan_cli libraries)
+# The commands leave their work to the libraries, so optimising further would only slow the build.
+target_compile_options(caravan_cli PRIVATE -O1)
+caravan_build_quickly(caravan_cli libraries)
 add_executable(caravan)
 set_target_properties(caravan PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_link_libraries(caravan PRIVATE caravan_cli)
