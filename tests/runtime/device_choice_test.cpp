@@ -30,7 +30,7 @@ TrialRecord timed(double decode, double prefill) {
   return {Check::passed, Pace{decode * kCpu.bytes_per_second, prefill * kCpu.products_per_second}, kTimedBytes};
 }
 
-std::vector<Candidate> machine(std::initializer_list<std::pair<GpuKind, TrialRecord>> devices) {
+std::vector<Candidate> candidates_of(std::initializer_list<std::pair<GpuKind, TrialRecord>> devices) {
   std::vector<Candidate> candidates;
   for (const auto& [kind, record] : devices) {
     const int index = static_cast<int>(candidates.size());
@@ -53,10 +53,10 @@ TEST(DeviceWish, TakesOnlyItsFourForms) {
 }
 
 TEST(Decision, DecodingCountsMostAndPromptsToo) {
-  EXPECT_EQ(chosen(kAuto, machine({{GpuKind::integrated, timed(0.95, 3)}})), 0);
-  EXPECT_EQ(chosen(kAuto, machine({{GpuKind::integrated, timed(0.5, 100)}})), -1);
-  EXPECT_EQ(chosen(kAuto, machine({{GpuKind::integrated, timed(1.1, 0.2)}})), -1);
-  EXPECT_THAT(decide(kAuto, machine({{GpuKind::integrated, timed(0.5, 2)}}), kCpu).reason,
+  EXPECT_EQ(chosen(kAuto, candidates_of({{GpuKind::integrated, timed(0.95, 3)}})), 0);
+  EXPECT_EQ(chosen(kAuto, candidates_of({{GpuKind::integrated, timed(0.5, 100)}})), -1);
+  EXPECT_EQ(chosen(kAuto, candidates_of({{GpuKind::integrated, timed(1.1, 0.2)}})), -1);
+  EXPECT_THAT(decide(kAuto, candidates_of({{GpuKind::integrated, timed(0.5, 2)}}), kCpu).reason,
               HasSubstr("slower than the CPU (0.50x the CPU's speed at decoding, 2.00x at prompts)"));
 }
 
@@ -85,12 +85,13 @@ TEST(Decision, AutoTakesTheFastestSoundRealDeviceOfAnyMachine) {
 }
 
 TEST(Decision, ASoftwareRasterizerIsTriedOnlyIfAskedForAndAloneOrNamed) {
-  const auto alone = machine({{GpuKind::software, timed(9, 9)}});
+  const auto alone = candidates_of({{GpuKind::software, timed(9, 9)}});
   EXPECT_THAT(contenders(kAuto, alone), IsEmpty());
   EXPECT_THAT(decide(kAuto, alone, {}).reason, HasSubstr("software rasterizer"));
   EXPECT_EQ(chosen(kVulkan, alone), 0);
 
-  const auto beside = machine({{GpuKind::software, timed(9, 9)}, {GpuKind::discrete, {Check::failed, {}, 0, "NaN"}}});
+  const auto beside =
+      candidates_of({{GpuKind::software, timed(9, 9)}, {GpuKind::discrete, {Check::failed, {}, 0, "NaN"}}});
   EXPECT_EQ(chosen(DeviceWish::parse("vulkan:0"), beside), 0);
   EXPECT_THAT([&] { chosen(kVulkan, beside); },
               ThrowsMessage<Error>(AllOf(HasSubstr("card 1"), HasSubstr("NaN"), HasSubstr("--device cpu"))));
@@ -99,8 +100,10 @@ TEST(Decision, ASoftwareRasterizerIsTriedOnlyIfAskedForAndAloneOrNamed) {
 }
 
 TEST(Decision, AskedForItTakesTheBestGpuEvenIfTheCpuIsFaster) {
-  EXPECT_THAT(contenders(kVulkan, machine({{GpuKind::integrated, {}}, {GpuKind::discrete, {}}})), ElementsAre(1, 0));
-  EXPECT_EQ(chosen(kVulkan, machine({{GpuKind::discrete, timed(0.1, 1)}, {GpuKind::integrated, timed(0.2, 1)}})), 1);
+  EXPECT_THAT(contenders(kVulkan, candidates_of({{GpuKind::integrated, {}}, {GpuKind::discrete, {}}})),
+              ElementsAre(1, 0));
+  EXPECT_EQ(chosen(kVulkan, candidates_of({{GpuKind::discrete, timed(0.1, 1)}, {GpuKind::integrated, timed(0.2, 1)}})),
+            1);
 }
 
 TEST(Trials, AreRunOnceAndRestAfterTwoSetbacks) {
