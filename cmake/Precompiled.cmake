@@ -1,5 +1,5 @@
 # Parsing the standard library is a quarter of the build, so GCC does it once. A compiler cache cannot keep what uses
-# the result, and so builds without it. Lint does too, and finds a missing #include.
+# the result, and so builds without it. Lint does too.
 set(CMAKE_PCH_WARN_INVALID OFF)
 set(caravan_common_headers <algorithm> <chrono> <cmath> <filesystem> <functional> <map> <memory> <mutex> <optional> <set>
                            <span> <string> <variant> <vector> <fmt/core.h>)
