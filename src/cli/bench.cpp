@@ -19,9 +19,9 @@ namespace {
 constexpr int kWarmUpTokens = 512;
 
 // Sequences of seeded random tokens, each with a prefix of its own that stays in the cache.
-class Workload {
+class Workout {
  public:
-  Workload(LoadedModel& model, int sequences) : model_(model), engine_(model.engine()), prefixes_(sequences) {}
+  Workout(LoadedModel& model, int sequences) : model_(model), engine_(model.engine()), prefixes_(sequences) {}
 
   void set_depth(int depth) {
     engine_.clear_cache();
@@ -101,12 +101,12 @@ struct Rates {
   Traffic traffic_per_token;
 };
 
-Rates measure_once(Workload& workload, int prefill, int decode) {
+Rates measure_once(Workout& workload, int prefill, int decode) {
   return {prefill > 0 ? workload.prefill_rate(prefill) : 0, decode > 0 ? workload.decode_rate(decode) : 0};
 }
 
 Rates measure(LoadedModel& model, const BenchArguments& arguments) {
-  Workload workload(model, arguments.sequences);
+  Workout workload(model, arguments.sequences);
   measure_once(workload, std::min(arguments.prefill, kWarmUpTokens), std::min(arguments.decode, 2));
   workload.set_depth(arguments.depth);
   std::vector<double> prefill;

@@ -10,7 +10,7 @@
 namespace caravan {
 namespace {
 
-struct Offer {
+struct Suggestions {
   bool has_files = false;
   std::map<std::string, std::string> words;  // with their descriptions
 };
@@ -23,9 +23,9 @@ const Outline* find_named(const std::vector<Outline>& outlines, std::string_view
   return nullptr;
 }
 
-Offer values_of(const ArgumentOutline& argument) {
+Suggestions values_of(const ArgumentOutline& argument) {
   const bool is_model = argument.kind.starts_with("MODEL");
-  Offer offer{.has_files = is_model || argument.kind == "FILE" || argument.kind == "OUT"};
+  Suggestions offer{.has_files = is_model || argument.kind == "FILE" || argument.kind == "OUT"};
   for (const std::string& choice : argument.choices) offer.words[choice];
   if (!is_model) return offer;
   for (const Alias& alias : aliases()) offer.words[alias.name()] = alias.repo;
@@ -37,7 +37,7 @@ Offer values_of(const ArgumentOutline& argument) {
   return offer;
 }
 
-Offer offer_after(const CommandOutline& program, std::span<const std::string> earlier, std::string_view typed) {
+Suggestions offer_after(const CommandOutline& program, std::span<const std::string> earlier, std::string_view typed) {
   const CommandOutline* command = &program;
   const ArgumentOutline* awaited = nullptr;
   size_t positionals = 0;
@@ -55,7 +55,7 @@ Offer offer_after(const CommandOutline& program, std::span<const std::string> ea
   }
 
   if (awaited != nullptr) return values_of(*awaited);
-  Offer offer;
+  Suggestions offer;
   if (typed.starts_with('-')) {
     for (const ArgumentOutline& option : command->options) offer.words[option.name] = option.help;
   } else if (positionals < command->positionals.size()) {
@@ -70,7 +70,7 @@ Offer offer_after(const CommandOutline& program, std::span<const std::string> ea
 
 std::string completions(const CommandOutline& program, std::span<const std::string> words) {
   if (words.empty()) fail("there is no word to complete");
-  const Offer offer = offer_after(program, words.first(words.size() - 1), words.back());
+  const Suggestions offer = offer_after(program, words.first(words.size() - 1), words.back());
   std::string lines = offer.has_files ? "files\n" : "words\n";
   for (const auto& [word, description] : offer.words) {
     if (word.starts_with(words.back())) lines += fmt::format("{}\t{}\n", word, description);

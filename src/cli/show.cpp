@@ -13,14 +13,14 @@
 namespace caravan {
 namespace {
 
-struct Weights {
+struct WeightTotals {
   uint64_t parameters = 0;
   uint64_t bytes = 0;
   std::vector<std::pair<std::string, uint64_t>> bytes_by_type;  // largest first
 };
 
-Weights sum_up(const TensorTable& tensors) {
-  Weights weights;
+WeightTotals sum_up(const TensorTable& tensors) {
+  WeightTotals weights;
   std::map<std::string, uint64_t> by_type;
   for (const auto& [name, info] : tensors) {
     weights.parameters += info.rows() * info.columns();
@@ -50,7 +50,7 @@ std::pair<const char*, std::string> use_row(const ModelSpec& spec, const std::st
 void show_command(const CommonArguments& common) {
   const ModelFiles files(common.model, true);
   const auto [spec, tensors] = files.outline();
-  const Weights weights = sum_up(tensors);
+  const WeightTotals weights = sum_up(tensors);
   const std::optional<ChatTemplate> chat_template =
       only_embeds(spec) ? std::nullopt : files.chat_template(std::nullopt);
   const std::string source = chat_template ? chat_template->source() : "";

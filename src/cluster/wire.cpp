@@ -7,7 +7,7 @@
 namespace caravan {
 namespace {
 
-constexpr size_t kBlockBytes = sizeof(uint16_t) + kWireBlock;
+constexpr size_t kWireBlockBytes = sizeof(uint16_t) + kWireBlock;
 
 float widened(uint16_t scale) { return std::bit_cast<float>(uint32_t{scale} << 16); }
 
@@ -37,7 +37,7 @@ void decode_block(const std::byte* __restrict block, float* __restrict sum, size
 template <bool kAdds>
 void decode(const std::byte* bytes, std::span<float> sum) {
   size_t first = 0;
-  for (; first + kWireBlock <= sum.size(); first += kWireBlock, bytes += kBlockBytes) {
+  for (; first + kWireBlock <= sum.size(); first += kWireBlock, bytes += kWireBlockBytes) {
     decode_block<kAdds>(bytes, &sum[first], kWireBlock);
   }
   if (first < sum.size()) decode_block<kAdds>(bytes, &sum[first], sum.size() - first);
@@ -46,7 +46,7 @@ void decode(const std::byte* bytes, std::span<float> sum) {
 }  // namespace
 
 size_t wire_bytes(Wire wire, size_t floats) {
-  return wire == Wire::f32 ? floats * sizeof(float) : (floats + kWireBlock - 1) / kWireBlock * kBlockBytes;
+  return wire == Wire::f32 ? floats * sizeof(float) : (floats + kWireBlock - 1) / kWireBlock * kWireBlockBytes;
 }
 
 void to_wire(Wire wire, std::span<const float> values, std::byte* out) {
@@ -54,7 +54,7 @@ void to_wire(Wire wire, std::span<const float> values, std::byte* out) {
     std::ranges::copy(std::as_bytes(values), out);
     return;
   }
-  for (; values.size() >= kWireBlock; values = values.subspan(kWireBlock), out += kBlockBytes)
+  for (; values.size() >= kWireBlock; values = values.subspan(kWireBlock), out += kWireBlockBytes)
     encode_block(values.data(), out);
   if (values.empty()) return;
   float last[kWireBlock] = {};

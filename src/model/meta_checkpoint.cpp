@@ -17,25 +17,25 @@ constexpr const char* kMetaEmbedding = "tok_embeddings.weight";
 constexpr const char* kMetaOutput = "output.weight";
 
 // How a model-parallel run deals a tensor out.
-enum class Cut { copied, rows, columns };
+enum class ShardAxis { copied, rows, columns };
 
 struct Entry {
   std::string_view meta_name;
   std::string_view name;
-  Cut cut;
+  ShardAxis cut;
 };
 
 constexpr Entry kLayerEntries[] = {
-    {"attention_norm", "attn_norm", Cut::copied},  {"attention.wq", "attn_q", Cut::rows},
-    {"attention.wk", "attn_k", Cut::rows},         {"attention.wv", "attn_v", Cut::rows},
-    {"attention.wo", "attn_output", Cut::columns}, {"ffn_norm", "ffn_norm", Cut::copied},
-    {"feed_forward.w1", "ffn_gate", Cut::rows},    {"feed_forward.w3", "ffn_up", Cut::rows},
-    {"feed_forward.w2", "ffn_down", Cut::columns},
+    {"attention_norm", "attn_norm", ShardAxis::copied},  {"attention.wq", "attn_q", ShardAxis::rows},
+    {"attention.wk", "attn_k", ShardAxis::rows},         {"attention.wv", "attn_v", ShardAxis::rows},
+    {"attention.wo", "attn_output", ShardAxis::columns}, {"ffn_norm", "ffn_norm", ShardAxis::copied},
+    {"feed_forward.w1", "ffn_gate", ShardAxis::rows},    {"feed_forward.w3", "ffn_up", ShardAxis::rows},
+    {"feed_forward.w2", "ffn_down", ShardAxis::columns},
 };
 
 struct MetaOrigin {
   std::string name;
-  Cut cut = Cut::copied;
+  ShardAxis cut = ShardAxis::copied;
   size_t repeats = 1;  // how many neighbouring shards hold the same piece
 };
 
@@ -48,9 +48,9 @@ class JoinedSource final : public TensorSource {
     const auto found = shards_.front()->tensors().find(origin.name);
     if (found == shards_.front()->tensors().end()) return;
     TensorInfo info = found->second;
-    if (info.shape.size() != 2) origin.cut = Cut::copied;
-    if (origin.cut != Cut::copied)
-      info.shape[origin.cut == Cut::rows ? 0 : 1] *= static_cast<int64_t>(shards_.size() / origin.repeats);
+    if (info.shape.size() != 2) origin.cut = ShardAxis::copied;
+    if (origin.cut != ShardAxis::copied)
+      info.shape[origin.cut == ShardAxis::rows ? 0 : 1] *= static_cast<int64_t>(shards_.size() / origin.repeats);
     for (const auto& shard : shards_) shard->check_readable(origin.name);
     tensors_[name] = std::move(info);
     origins_[name] = std::move(origin);
@@ -60,11 +60,11 @@ class JoinedSource final : public TensorSource {
 
   void read_rows(const std::string& name, int64_t first_row, std::span<std::byte> out) const override {
     const MetaOrigin& origin = origins_.at(name);
-    if (origin.cut == Cut::copied || shards_.size() == 1)
+    if (origin.cut == ShardAxis::copied || shards_.size() == 1)
       return shards_.front()->read_rows(origin.name, first_row, out);
     const TensorInfo& piece = shards_.front()->tensors().at(origin.name);
     const size_t piece_row = row_bytes(piece.type, piece.columns());
-    if (origin.cut == Cut::columns) return read_side_by_side(origin.name, first_row, piece_row, out);
+    if (origin.cut == ShardAxis::columns) return read_side_by_side(origin.name, first_row, piece_row, out);
     for (int64_t row = first_row; !out.empty();) {
       const size_t bytes = std::min<size_t>(out.size(), (piece.rows() - row % piece.rows()) * piece_row);
       shards_.at(row / piece.rows() * origin.repeats)->read_rows(origin.name, row % piece.rows(), out.first(bytes));
@@ -132,8 +132,8 @@ void check_shards(const MetaCheckpoint& checkpoint) {
 // Llama 1 and 2 cut the embedding's columns, and Llama 3 its rows.
 MetaOrigin embedding_origin(const MetaCheckpoint& checkpoint) {
   const std::optional<TensorInfo> piece = first_piece(checkpoint, kMetaEmbedding);
-  return {kMetaEmbedding,
-          piece && piece->columns() == checkpoint.params.size("dim", kMostWidth) ? Cut::rows : Cut::columns};
+  return {kMetaEmbedding, piece && piece->columns() == checkpoint.params.size("dim", kMostWidth) ? ShardAxis::rows
+                                                                                                 : ShardAxis::columns};
 }
 
 bool is_tied(const MetaCheckpoint& checkpoint) {
@@ -144,7 +144,7 @@ bool is_tied(const MetaCheckpoint& checkpoint) {
   if (!checkpoint.is_state_dict || !first_piece(checkpoint, kMetaEmbedding)) return false;
   JoinedSource pair(checkpoint.shards);
   pair.add("model.embed_tokens.weight", embedding_origin(checkpoint));
-  pair.add("lm_head.weight", {kMetaOutput, Cut::rows});
+  pair.add("lm_head.weight", {kMetaOutput, ShardAxis::rows});
   return !has_distinct_output(pair);
 }
 
@@ -152,7 +152,7 @@ std::map<std::string, MetaOrigin> origins_by_name(const MetaCheckpoint& checkpoi
   const MetaParams& params = checkpoint.params;
   std::map<std::string, MetaOrigin> origins = {{"token_embd.weight", embedding_origin(checkpoint)},
                                                {"output_norm.weight", {"norm.weight"}},
-                                               {kMetaOutput, {kMetaOutput, Cut::rows}}};
+                                               {kMetaOutput, {kMetaOutput, ShardAxis::rows}}};
   // With more shards than key-value heads, as in Llama 3.1 405B's sixteen, neighbours hold the same head.
   const size_t kv_heads = params.size("n_kv_heads", kMostHeads, params.size("n_heads", kMostHeads));
   const std::optional<TensorInfo> keys = first_piece(checkpoint, "layers.0.attention.wk.weight");
