@@ -77,7 +77,7 @@ def main() -> None:
         for number, ((target, directory, command), sources) in enumerate(found.items()):
             folder = build / "tidy" / str(number)
             folder.mkdir(parents=True)
-            checks.append(pool.submit(passes, folder / f"{target}.cpp", directory, command, sources))
+            checks.append(pool.submit(passes, folder / f"{target}.cpp", directory, command, sorted(sources)))
     sys.exit(0 if checks and all([outcome.result() for outcome in checks]) else 1)
 
 
