@@ -2,7 +2,8 @@
  *
  * Text is UTF-8. A call that can fail returns NULL, or an error that the caller frees; its results are then NULL or 0.
  * Any number of threads may use one model, and their requests run together. A stream is for one thread at a time.
- * Later versions only add: functions, codes, JSON fields, and members at the end of the structs that the library makes.
+ * Later versions only add: functions, flags, error codes, finish reasons, JSON fields, and members at the end of
+ * caravan_error and caravan_piece. So pass over values that you do not know, and never make those two structs yourself.
  */
 #ifndef CARAVAN_H
 #define CARAVAN_H
@@ -33,6 +34,7 @@ typedef struct caravan_error {
 typedef struct caravan_model caravan_model;
 typedef struct caravan_stream caravan_stream;
 
+/* Never grows. Any other field of a message goes in the settings' "messages". */
 typedef struct caravan_message {
   const char* role;
   const char* content;
@@ -93,7 +95,8 @@ CARAVAN_API caravan_error* caravan_chat(caravan_model* model, const caravan_mess
 /* Waits for the next piece, which is good until the next call on the stream. `piece` is NULL after the last one, and
  * when `seconds` have passed; a negative `seconds` is no limit. */
 CARAVAN_API caravan_error* caravan_next(caravan_stream* stream, double seconds, const caravan_piece** piece);
-/* Stops the work; caravan_next then gives CARAVAN_CANCELLED. Safe from any thread until the stream is ended. */
+/* Stops the work; caravan_next then gives CARAVAN_CANCELLED. Safe from any thread until the stream is ended. Takes
+ * NULL. */
 CARAVAN_API void caravan_cancel(caravan_stream* stream);
 /* Stops the work, and frees the stream. Takes NULL. */
 CARAVAN_API void caravan_end(caravan_stream* stream);

@@ -17,8 +17,9 @@ using dialects::object;
 
 constexpr double kSliceSeconds = 0.05;
 
-void check_flags(int flags) {
-  if ((flags & ~(CARAVAN_ADD_BOS | CARAVAN_SPECIAL)) != 0) fail("the flags {} are not known to this version", flags);
+// A flag that did nothing today could not be given a meaning later.
+void check_flags(int flags, int known) {
+  if ((flags & ~known) != 0) fail("this call does not take the flags {}", flags & ~known);
 }
 
 // How many texts one job takes: its limits count tokens, of which there is at most about one a byte.
@@ -103,7 +104,7 @@ std::string Model::describe() {
 }
 
 std::vector<Token> Model::tokenize(std::string_view text, int flags) {
-  check_flags(flags);
+  check_flags(flags, CARAVAN_ADD_BOS | CARAVAN_SPECIAL);
   const Ticket ticket = enter();
   const Tokenizer& tokenizer = ticket.preparer().tokenizer();
   const MarkedText marked =
@@ -112,7 +113,7 @@ std::vector<Token> Model::tokenize(std::string_view text, int flags) {
 }
 
 std::string Model::detokenize(std::span<const Token> ids, int flags) {
-  check_flags(flags);
+  check_flags(flags, CARAVAN_SPECIAL);
   const Ticket ticket = enter();
   const Tokenizer& tokenizer = ticket.preparer().tokenizer();
   const int size = std::max(tokenizer.size(), ticket.spec().vocabulary);

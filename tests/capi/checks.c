@@ -178,6 +178,7 @@ static void check_errors(caravan_model* model) {
   char* bytes = NULL;
   size_t size = 0;
   FAILS(caravan_detokenize(model, &id, 1, 0, &bytes, &size), CARAVAN_BAD_INPUT, "no token 1073741824");
+  FAILS(caravan_detokenize(model, NULL, 0, CARAVAN_ADD_BOS, &bytes, &size), CARAVAN_BAD_INPUT, "flags 1");
 }
 
 static void check_fork(caravan_model* model) {
