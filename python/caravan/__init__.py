@@ -20,3 +20,10 @@ __all__ = [
     "ToolCall",
     "set_verbosity",
 ]
+
+# That of CMakeLists.txt. Asking the library would make the import slow, and able to fail.
+__version__ = "0.1.0"
+
+# Tracebacks and pickles then hold the public names.
+for _exception in (Error, ClosedError, ContextError, InputError, LoadError, RunError):
+    _exception.__module__ = __name__

@@ -1,4 +1,4 @@
-"""Finds libcaravan, and declares what caravan.h declares."""
+"""Finds libcaravan, and declares what the package uses of caravan.h."""
 
 from __future__ import annotations
 
@@ -41,7 +41,6 @@ class CPiece(ctypes.Structure):
 _OUT = c_void_p  # where a result goes
 _FAILS = POINTER(CError)
 _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
-    "caravan_version": (c_char_p, []),
     "caravan_api_version": (c_int, []),
     "caravan_set_verbosity": (None, [c_int]),
     "caravan_free": (None, [c_void_p]),

@@ -179,31 +179,30 @@ class Model:
         return await _answer_async(self._handle.chat, chat_order(messages, settings), stream)
 
     @overload
-    def embed(self, texts: str) -> list[float]: ...  # type: ignore[overload-overlap]
+    def embed(self, texts: str, *, truncate: bool = False) -> list[float]: ...  # type: ignore[overload-overlap]
     @overload
-    def embed(self, texts: Iterable[str]) -> list[list[float]]: ...
-    def embed(self, texts: str | Iterable[str]) -> list[float] | list[list[float]]:
-        """A vector of length 1 for a text, or a list of them for several."""
-        return self._embed(texts, Switch())
+    def embed(self, texts: Iterable[str], *, truncate: bool = False) -> list[list[float]]: ...
+    def embed(self, texts: str | Iterable[str], *, truncate: bool = False) -> list[float] | list[list[float]]:
+        """A vector of length 1 for a text, or a list of them for several. `truncate` cuts a text to the context."""
+        return self._embed(texts, truncate, Switch())
 
     @overload
-    async def aembed(self, texts: str) -> list[float]: ...  # type: ignore[overload-overlap]
+    async def aembed(self, texts: str, *, truncate: bool = False) -> list[float]: ...  # type: ignore[overload-overlap]
     @overload
-    async def aembed(self, texts: Iterable[str]) -> list[list[float]]: ...
-    async def aembed(self, texts: str | Iterable[str]) -> list[float] | list[list[float]]:
+    async def aembed(self, texts: Iterable[str], *, truncate: bool = False) -> list[list[float]]: ...
+    async def aembed(self, texts: str | Iterable[str], *, truncate: bool = False) -> list[float] | list[list[float]]:
         """`embed` for asyncio. Cancelling the task stops the work."""
         import asyncio
 
         switch = Switch()
         try:
-            return await asyncio.to_thread(self._embed, texts, switch)
+            return await asyncio.to_thread(self._embed, texts, truncate, switch)
         finally:
             switch.close()
 
-    def _embed(self, texts: str | Iterable[str], switch: Switch) -> list[float] | list[list[float]]:
-        if isinstance(texts, str):
-            return self._handle.embed([texts], switch)[0]
-        return self._handle.embed(list(texts), switch)
+    def _embed(self, texts: str | Iterable[str], truncate: bool, switch: Switch) -> list[float] | list[list[float]]:
+        vectors = self._handle.embed([texts] if isinstance(texts, str) else list(texts), truncate, switch)
+        return vectors[0] if isinstance(texts, str) else vectors
 
     def tokenize(self, text: str, *, add_bos: bool = False, special: bool = True) -> list[int]:
         """With `special`, text such as <|im_end|> stands for its control token."""

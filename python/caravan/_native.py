@@ -281,10 +281,11 @@ class Handle:
         self._call(library().caravan_detokenize, given, len(given), flags, byref(text.address), byref(size))
         return ctypes.string_at(text.address, size.value)
 
-    def embed(self, texts: Sequence[str], switch: Switch | None = None) -> list[list[float]]:
+    def embed(self, texts: Sequence[str], truncate: bool, switch: Switch | None = None) -> list[list[float]]:
         encoded = [utf8(text, f"text {index}") for index, text in enumerate(texts)]
         given = (ctypes.c_char_p * len(encoded))(*encoded)
-        inputs = (given, (c_size_t * len(encoded))(*map(len, encoded)), len(encoded), None)
+        sizes = (c_size_t * len(encoded))(*map(len, encoded))
+        inputs = (given, sizes, len(encoded), json_object({"truncate": truncate}))
         stop = switch or Switch()
         self._work.add(stop)
 

@@ -23,7 +23,7 @@ import test_api_scripted as calling
 import tokenizers
 import torch
 import transformers
-from caravan import ClosedError, ContextError, InputError, LoadError, Model
+from caravan import ClosedError, ContextError, InputError, LoadError, Model, __version__
 from cluster_nodes import Cluster
 from hub_user import REPO
 from test_chat import save_scripted, scripted_tokenizer
@@ -485,9 +485,13 @@ def test_the_command_becomes_the_program(caravan):
     assert (wrong.returncode, wrong.stderr) == (2, caravan("run", "--né such", status=2).stderr)
 
 
+def test_the_version_is_the_program_s(caravan):
+    assert caravan("--version").stdout.splitlines()[0] == f"caravan {__version__}"
+
+
 def test_a_missing_library_is_named(python, tmp_path):
     child = python("", env={"CARAVAN_LIBRARY": str(tmp_path / "absent.so")})
-    assert re.search(r"LoadError: .*absent\.so.*CARAVAN_LIBRARY", child.communicate(timeout=PATIENCE_S)[1])
+    assert re.search(r"caravan\.LoadError: .*absent\.so.*CARAVAN_LIBRARY", child.communicate(timeout=PATIENCE_S)[1])
 
 
 def test_a_number_that_was_cut_off_is_not_parsed(real):
@@ -498,3 +502,12 @@ def test_a_number_that_was_cut_off_is_not_parsed(real):
 
 def test_a_text_to_embed_may_hold_a_nul(real):
     assert real.embed("a\0b") != real.embed("a")
+
+
+def test_a_long_text_to_embed_is_cut_only_on_request(scripted):
+    with Model(scripted, **TINY, context=8) as model:
+        with pytest.raises(ContextError, match="truncate"):
+            model.embed("123456789")
+        cut = model.embed("123456789", truncate=True)
+        assert cut == model.embed("12345678") != model.embed("1234567")
+        assert asyncio.run(model.aembed(["123456789"], truncate=True)) == [cut]

@@ -415,10 +415,11 @@ class Llama:
         """One vector of length 1 for a text, or a list of them for a list."""
         if normalize is False:
             warn_ignored("normalize", False, "every embedding has length 1")
-        fitted = [self._fit(text, truncate) for text in ([input] if isinstance(input, str) else input)]
-        vectors = self._handle.embed([text for text, _ in fitted])
+        texts = [input] if isinstance(input, str) else list(input)
+        count = sum(self._embedded_tokens(text, truncate) for text in texts)
+        vectors = self._handle.embed(texts, bool(truncate))
         result = vectors[0] if isinstance(input, str) else vectors
-        return (result, sum(count for _, count in fitted)) if return_count else result
+        return (result, count) if return_count else result
 
     def create_embedding(self, input: str | Iterable[str], model: str | None = None) -> dict[str, Any]:
         vectors, count = self.embed([input] if isinstance(input, str) else input, return_count=True)
@@ -429,20 +430,13 @@ class Llama:
             "usage": {"prompt_tokens": count, "total_tokens": count},
         }
 
-    def _fit(self, text: str, truncates: bool) -> tuple[str, int]:
-        """The start of `text` that can be embedded, and how many tokens it has."""
+    def _embedded_tokens(self, text: str, truncates: bool) -> int:
+        """Warns of a text that will be cut."""
         closing = 0 if self._facts["closing_token"] is None else 1
-        count = whole = len(self.tokenize(utf8(text, "a text to embed"))) + closing
+        whole = len(self.tokenize(utf8(text, "a text to embed"))) + closing
         if whole <= self.n_ctx():
-            return text, count
+            return whole
         if not truncates:
             raise self._overflow(whole)
-        fitting, too_long, count = 0, len(text), 0
-        while too_long - fitting > 1:
-            middle = (fitting + too_long) // 2
-            if (tried := len(self.tokenize(text[:middle].encode())) + closing) <= self.n_ctx():
-                fitting, count = middle, tried
-            else:
-                too_long = middle
-        warn(f"a text of {whole} tokens is embedded by its first {count}; raise n_ctx, or split it")
-        return text[:fitting], count
+        warn(f"a text of {whole} tokens is embedded by its first {self.n_ctx()}; raise n_ctx, or split it")
+        return self.n_ctx()
