@@ -149,6 +149,7 @@ Comparison compare(const std::string& reference_name, LoadOptions options, const
   options.mpi = nullptr;
   options.quantize = "none";
   options.kv = LoadOptions().kv;
+  options.wire = LoadOptions().wire;
   LoadedModel reference(reference_name, for_scoring(options, scores.window));
   Engine& engine = reference.engine();
   if (engine.vocabulary() != scores.vocabulary) {

@@ -70,8 +70,8 @@ void show_command(const CommonArguments& common) {
     result.count("parameters", weights.parameters);
     result.count("bytes", weights.bytes);
     result.texts("types", types);
-    result.count("context", spec.trained_context);
-    result.text("template", source);
+    result.count("trained_context", spec.trained_context);
+    result.text("chat_template", source);
     if (only_embeds(spec)) result.text("pooling", name_of(spec.pooling));
     result.text("licence", licence.value_or(""));
     result.text("path", files.path().string());

@@ -63,6 +63,8 @@ void log_plan(const ModelFacts& model, const Plan& plan, const Wishes& wishes) {
              name_of(*wishes.mix));
   }
   if (wishes.options.uses_cluster()) return;
+  // No error, so that one set of options can compare a cluster with one machine.
+  if (wishes.options.wire != LoadOptions().wire) log_info("--wire changes nothing without --workers.");
   log_detail(
       "memory: weights {}, KV cache up to {}, working memory {}, program {}, of a budget of {}; batches of {} tokens",
       format_size(bytes.weights), format_size(bytes.cache), format_size(bytes.working), format_size(bytes.program),

@@ -224,6 +224,11 @@ def test_eval_gives_the_perplexity_that_transformers_does(caravan, bare, ids_fil
     assert result["perplexity"] == pytest.approx(loss.exp().item(), rel=2e-3)
 
 
+def test_a_wire_without_workers_draws_one_note(caravan, bare, ids_file):
+    said = caravan("eval", bare, "--ids", ids_file, "--against", bare, "--wire", "f32").stderr
+    assert said.count("--wire changes nothing without --workers") == 1
+
+
 def test_eval_against_a_reference(caravan, bare, ids_file, tmp_path):
     command = ("eval", bare, "--ids", ids_file, "--quantize")
     reference = caravan.json(*command, "none", "--logits", tmp_path / "reference")

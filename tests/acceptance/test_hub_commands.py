@@ -104,7 +104,8 @@ def test_pull_refuses_what_cannot_run_before_its_weights(user, hub, tmp_path):
 def test_show_describes_a_folder_without_its_weights(user, hub):
     parameters = sum(values.size for values in tiny_tensors().values())
     expected = {"name": REPO, "family": "llama", "parameters": parameters, "bytes": 4 * parameters, "types": ["f32"]}
-    expected |= {"context": 256, "template": TEMPLATE, "licence": "apache-2.0", "path": str(user.snapshot)}
+    expected |= {"trained_context": 256, "chat_template": TEMPLATE, "licence": "apache-2.0"}
+    expected |= {"path": str(user.snapshot)}
     assert user.json("show", REPO) == expected | {"downloaded": False}
     assert (hub.fetched(), user.listed()) == (SUPPORT, [])
     user.call("pull", REPO)
@@ -119,7 +120,7 @@ def test_show_reads_only_the_headers_of_a_gguf_set(user, hub, tmp_path, faults):
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     shown = user.json("show", f"{REPO}:q8_0", TMPDIR=str(scratch))
-    assert (shown["parameters"], shown["template"]) == (sum(t.size for t in tiny_tensors().values()), TEMPLATE)
+    assert (shown["parameters"], shown["chat_template"]) == (sum(t.size for t in tiny_tensors().values()), TEMPLATE)
     assert (hub.fetched(), list(scratch.iterdir()), user.cache.exists()) == ([], [], False)
 
 

@@ -30,7 +30,7 @@ void refuse_media(const Field& part) {
   const std::string type = part["type"].string_or();
   for (const char* word : {"image", "audio", "video", "file", "document"}) {
     if (type.find(word) == std::string::npos) continue;
-    part.refuse(fmt::format("is of type \"{}\", but this server reads only text; leave it out", printable(type, 40)));
+    part.refuse(fmt::format("is of type \"{}\", but Caravan reads only text; leave it out", printable(type, 40)));
   }
 }
 

@@ -90,7 +90,7 @@ class LineWriter final : public Writer {
 
 void refuse_images(const Field& holder) {
   const Field images = holder["images"];
-  if (!images.is_blank()) images.refuse("cannot be used: this server reads only text");
+  if (!images.is_blank()) images.refuse("cannot be used: Caravan reads only text");
 }
 
 void read_think(const Field& think, Chat& chat) {

@@ -279,7 +279,7 @@ void check_message(const Field& message) {
     message["content"].required();
   read_text(message["content"]);
   for (const char* name : {"name", "tool_call_id", "reasoning_content", "reasoning"}) message[name].string_or();
-  if (const Field audio = message["audio"]) audio.refuse("cannot be used: this server reads only text");
+  if (const Field audio = message["audio"]) audio.refuse("cannot be used: Caravan reads only text");
   for (const Field& call : message["tool_calls"].items()) {
     call["id"].string_or();
     call["function"]["name"].string();
@@ -328,7 +328,7 @@ std::vector<Input> read_prompts(const Field& prompt, const std::string& suffix, 
 Job read_openai_chat(const Field& body) {
   Job job = start_job(body);
   for (const Field& modality : body["modalities"].items()) modality.one_of({"text"});
-  if (const Field audio = body["audio"]) audio.refuse("cannot be used: this server writes only text");
+  if (const Field audio = body["audio"]) audio.refuse("cannot be used: Caravan writes only text");
   job.inputs.emplace_back(read_chat(body));
   read_openai_settings(body, job);
   job.settings.max_tokens = read_max_tokens(body["max_completion_tokens"].otherwise(body["max_tokens"]));
