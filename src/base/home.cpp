@@ -1,32 +1,16 @@
 #include "base/home.h"
 
 #include <fmt/core.h>
-#include <pwd.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
-#include <cstdlib>
+#include "base/environment.h"
 
 namespace caravan {
-namespace {
-
-// Services and containers often run with no HOME.
-Path user_folder() {
-  if (const char* home = std::getenv("HOME"); home != nullptr && *home != '\0') return home;
-  const passwd* user = getpwuid(getuid());
-  return user != nullptr ? user->pw_dir : "/";
-}
-
-}  // namespace
 
 Path caravan_home() {
-  if (const char* chosen = std::getenv("CARAVAN_HOME"); chosen != nullptr && *chosen != '\0') {
-    // No shell expands the ~ in a Dockerfile or an .env file.
-    if (std::string_view(chosen).starts_with("~/")) return user_folder() / (chosen + 2);
-    return std::filesystem::absolute(chosen);
-  }
-  const char* data = std::getenv("XDG_DATA_HOME");
-  return (data != nullptr && *data == '/' ? Path(data) : user_folder() / ".local/share") / "caravan";
+  const Path data = variable({"XDG_DATA_HOME"});
+  const Path usual = (data.is_absolute() ? data : user_folder() / ".local/share") / "caravan";
+  return std::filesystem::absolute(path_or(variable({"CARAVAN_HOME"}), usual));
 }
 
 std::optional<uint64_t> free_space_at(const Path& path) {

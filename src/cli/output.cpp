@@ -1,10 +1,10 @@
 #include "cli/output.h"
 
 #include <cerrno>
-#include <cstdlib>
 #include <string>
 
 #include "base/descriptor.h"
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/terminal.h"
 
@@ -44,11 +44,7 @@ bool write_to(std::FILE* stream, std::string_view text, Colour colour) {
 }  // namespace
 
 bool shows_colours(std::FILE* stream) {
-  const auto variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return std::string_view(value != nullptr ? value : "");
-  };
-  return is_terminal(stream) && variable("NO_COLOR").empty() && variable("TERM") != "dumb";
+  return is_terminal(stream) && variable({"NO_COLOR"}).empty() && variable({"TERM"}) != "dumb";
 }
 
 void write_output(std::string_view text, Colour colour) {

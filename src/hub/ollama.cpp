@@ -6,12 +6,12 @@
 #include <sstream>
 
 #include "base/encoding.h"
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "hub/aliases.h"
 #include "hub/cache.h"
-#include "hub/settings.h"
 
 // A store holds manifests/HOST/OWNER/MODEL/TAG, whose layers are the files blobs/sha256-HASH.
 
@@ -22,7 +22,7 @@ constexpr std::string_view kLayerPrefix = "application/vnd.ollama.image.";
 
 // The last is that of the Linux service.
 std::vector<Path> stores() {
-  return {path_or(variable({"OLLAMA_MODELS"}), {}), Path(variable({"HOME"})) / ".ollama" / "models",
+  return {path_or(variable({"OLLAMA_MODELS"}), {}), user_folder() / ".ollama" / "models",
           "/usr/share/ollama/.ollama/models"};
 }
 

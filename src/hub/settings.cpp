@@ -1,9 +1,9 @@
 #include "hub/settings.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "base/encoding.h"
+#include "base/environment.h"
 #include "base/error.h"
 
 namespace caravan {
@@ -25,19 +25,6 @@ bool is_switched_on(const char* name) {
 
 }  // namespace
 
-std::string variable(std::initializer_list<const char*> names) {
-  for (const char* name : names) {
-    const char* value = std::getenv(name);
-    if (value != nullptr && *value != '\0') return value;
-  }
-  return {};
-}
-
-Path path_or(const std::string& value, const Path& fallback) {
-  if (value.empty()) return fallback;
-  return value.starts_with("~/") ? variable({"HOME"}) + value.substr(1) : value;
-}
-
 std::string hub_endpoint() {
   std::string endpoint = variable({"HF_ENDPOINT"});
   while (endpoint.ends_with('/')) endpoint.pop_back();
@@ -45,7 +32,7 @@ std::string hub_endpoint() {
 }
 
 HubSettings HubSettings::from_environment() {
-  const Path user_cache = path_or(variable({"XDG_CACHE_HOME"}), Path(variable({"HOME"})) / ".cache");
+  const Path user_cache = path_or(variable({"XDG_CACHE_HOME"}), user_folder() / ".cache");
   const Path home = path_or(variable({"HF_HOME"}), user_cache / "huggingface");
   return {
       .endpoint = hub_endpoint(),

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <initializer_list>
 #include <string>
 
 #include "base/file.h"
@@ -9,10 +8,6 @@ namespace caravan {
 
 // HF_ENDPOINT or the public hub, with no slash at the end.
 std::string hub_endpoint();
-// The value of the first of `names` that is set and not empty.
-std::string variable(std::initializer_list<const char*> names);
-// Python's tools expand a leading ~ that no shell saw, as in a Dockerfile or an .env file.
-Path path_or(const std::string& value, const Path& fallback);
 
 // The variables that Hugging Face's own tools read.
 struct HubSettings {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pwd
 import re
 import resource
 import shutil
@@ -107,6 +108,12 @@ def test_wrong_usage_is_refused_before_loading(caravan, line, named):
     result = caravan(*line.split(), status=2)
     assert named in result.stderr
     assert result.stdout == ""
+
+
+def test_without_home_downloads_go_to_the_account_s_folder(caravan):
+    unset = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"], "")
+    said = caravan("doctor", "--device", "cpu", "--max-memory", "64M", env=unset).stdout
+    assert f"downloads     {Path(pwd.getpwuid(os.getuid()).pw_dir, '.cache/huggingface/hub')}" in said
 
 
 def test_a_failure_is_one_message_even_when_quiet(caravan, tmp_path):
