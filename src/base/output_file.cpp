@@ -7,11 +7,16 @@
 
 #include <atomic>
 #include <cerrno>
+#include <chrono>
+#include <thread>
 
 #include "base/error.h"
+#include "base/interruption.h"
 
 namespace caravan {
 namespace {
+
+constexpr std::chrono::milliseconds kBetweenTries{20};
 
 [[noreturn]] void fail_writing(const Path& path) {
   const bool is_full = errno == ENOSPC || errno == EDQUOT;
@@ -24,6 +29,11 @@ Descriptor open_for_writing(const Path& path) {
   Descriptor descriptor(::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
   if (!descriptor) fail_writing(path);
   return descriptor;
+}
+
+// Takes the lock if not.
+bool is_held_by_another(const Descriptor& descriptor) {
+  return ::flock(descriptor.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
 }
 
 bool is_unlinked(const Descriptor& descriptor) {
@@ -81,9 +91,10 @@ void create_folders(const Path& folder) {
 Descriptor lock_file(const Path& path, const std::function<void()>& before_waiting) {
   while (true) {
     Descriptor descriptor = open_for_writing(path);
-    if (::flock(descriptor.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    if (is_held_by_another(descriptor)) {
       before_waiting();
-      if (::flock(descriptor.get(), LOCK_EX) != 0 && errno == EINTR) continue;
+      // The other may download for an hour, and a wait inside flock could not be interrupted.
+      for (; is_held_by_another(descriptor); allow_interruption()) std::this_thread::sleep_for(kBetweenTries);
     }
     // Some programs delete the file as they release it, and a lock on a deleted file excludes nobody.
     if (!is_unlinked(descriptor)) return descriptor;

@@ -7,6 +7,7 @@
 
 #include "base/encoding.h"
 #include "base/home.h"
+#include "base/interruption.h"
 #include "base/log.h"
 #include "base/size.h"
 
@@ -31,6 +32,7 @@ bool has_hash(const Path& path, const std::string& expected) {
   std::vector<std::byte> chunk(1 << 20);
   for (uint64_t offset = 0; offset < file.size(); offset += chunk.size()) {
     chunk.resize(std::min<uint64_t>(chunk.size(), file.size() - offset));
+    allow_interruption();
     file.read(offset, chunk);
     EVP_DigestUpdate(hasher.get(), chunk.data(), chunk.size());
   }

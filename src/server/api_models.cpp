@@ -4,6 +4,7 @@
 #include <cctype>
 #include <mutex>
 
+#include "base/interruption.h"
 #include "base/log.h"
 #include "base/stopwatch.h"
 #include "chat/dialects/writer.h"
@@ -182,9 +183,9 @@ void ollama_pull(const Host& host, const std::string& name, bool streams, HttpRe
                       {"completed", done}}));
   };
   Stopwatch since_sent;
+  const Interruptible while_wanted([&] { response.check_client(); });
   host.offer().pull(name, [&](uint64_t done_bytes, uint64_t total_bytes) {
     total = total_bytes;
-    response.check_client();
     if (!streams || (response.is_streaming() && since_sent.seconds() < kProgressSeconds)) return;
     send_progress(done_bytes);
     since_sent = {};

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/encoding.h"
+#include "base/interruption.h"
 #include "base/json.h"
 #include "base/output_file.h"
 #include "base/scratch.h"
@@ -105,6 +106,13 @@ TEST(LockFile, MakesTheSecondHolderWait) {
   first = Descriptor();
   second.join();
   EXPECT_TRUE(has_lock);
+}
+
+TEST(LockFile, AWaitCanBeInterrupted) {
+  const Scratch scratch;
+  const Descriptor first = lock_file(scratch.path() / "a.lock", [] {});
+  const Interruptible interruptible([] { fail("given up"); });
+  EXPECT_ERROR(lock_file(scratch.path() / "a.lock", [] {}), "given up");
 }
 
 TEST(Json, KeepsOrderAndTheLastOfARepeatedKey) {
