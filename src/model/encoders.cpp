@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "model/config.h"
+#include "model/gguf_keys.h"
 #include "model/limits.h"
 #include "model/pooling.h"
 
@@ -142,61 +143,44 @@ std::optional<ModelSpec> encoder_from_gguf(const Metadata& metadata, const Tenso
   const std::string architecture = metadata.text("general.architecture").value_or("");
   if (architecture != kBert && architecture != kNomicArchitecture) return std::nullopt;
   if (tensors.contains("cls.weight") || tensors.contains("cls.output.weight")) refuse_reranker();
-  const auto key = [&](std::string_view name) { return fmt::format("{}.{}", architecture, name); };
-  const auto size = [&](std::string_view name, int most, std::optional<int64_t> value = {}) {
-    if (const std::optional<int64_t> stated = metadata.integer(key(name))) value = stated;
-    if (!value) fail("The GGUF file lacks the key {}.", key(name));
-    return checked_size(key(name), *value, most);
-  };
-  if (!tensors.contains("token_embd.weight")) {
-    fail("The GGUF file has no token_embd.weight. A file that holds only a vocabulary serves `caravan tokenize`.");
+  const Keys keys(metadata, architecture);
+  const int vocabulary = vocabulary_in(tensors);
+  if (keys.flag("attention.causal", false)) {
+    fail("The GGUF file has {} on, which Caravan does not support in this family.", keys["attention.causal"]);
   }
-  if (metadata.boolean(key("attention.causal")).value_or(false)) {
-    fail("The GGUF file has {} on, which Caravan does not support in this family.", key("attention.causal"));
-  }
-  if (const std::string scaling = metadata.text(key("rope.scaling.type")).value_or("none"); scaling != "none") {
+  if (const std::string scaling = metadata.text(keys["rope.scaling.type"]).value_or("none"); scaling != "none") {
     fail("The model's RoPE type is {:?}, which Caravan does not support in this family.", scaling);
   }
 
   const auto types = tensors.find("token_types.weight");
-  const int width = size("embedding_length", kMostWidth);
-  const int heads = size("attention.head_count", kMostHeads);
+  const int width = keys.size("embedding_length", kMostWidth);
+  const int heads = keys.size("attention.head_count", kMostHeads);
   Sizes sizes{
       .width = width,
-      .vocabulary = checked_size("vocabulary", tensors.at("token_embd.weight").rows(), kMostVocabulary),
-      .context = size("context_length", kMostContext),
-      .layers = size("block_count", kMostLayers),
+      .vocabulary = vocabulary,
+      .context = keys.size("context_length", kMostContext),
+      .layers = keys.size("block_count", kMostLayers),
       .heads = heads,
-      .head_size = size("attention.key_length", kMostHeadSize, width / heads),
-      .channels = size("feed_forward_length", kMostWidth),
+      .head_size = keys.size("attention.key_length", kMostHeadSize, width / heads),
+      .channels = keys.size("feed_forward_length", kMostWidth),
       .token_types = types == tensors.end() ? 0 : checked_size("token types", types->second.rows(), kMostTokenTypes),
-      .epsilon = metadata.real(key("attention.layer_norm_epsilon")).value_or(kUsualEpsilon)};
-  if (architecture != kBert) sizes.rope_base = metadata.real(key("rope.freq_base")).value_or(kNomicRopeBase);
+      .epsilon = keys.real("attention.layer_norm_epsilon", kUsualEpsilon)};
+  if (architecture != kBert) sizes.rope_base = keys.real("rope.freq_base", kNomicRopeBase);
   ModelSpec spec = spec_of(sizes);
   for (LayerSpec& layer : spec.layers) layer.fused_heads = tensors.contains("blk.0.attn_qkv.weight");
   return spec;
 }
 
 Metadata encoder_gguf_keys(const ModelSpec& spec) {
-  const std::string architecture(spec.family == kBert ? kBert : kNomicArchitecture);
   const LayerSpec& layer = spec.layers[0];
-  Metadata keys;
-  const auto set = [&](std::string_view name, Metadata::Value value) {
-    keys.values[fmt::format("{}.{}", architecture, name)] = std::move(value);
-  };
-  keys.values["general.architecture"] = architecture;
-  keys.values["tokenizer.ggml.token_type_count"] = int64_t{spec.token_types};
-  set("block_count", int64_t{std::ssize(spec.layers)});
-  set("context_length", int64_t{spec.trained_context});
-  set("embedding_length", int64_t{spec.width});
-  set("feed_forward_length", int64_t{layer.channels});
-  set("attention.head_count", int64_t{layer.heads});
-  set("attention.key_length", int64_t{layer.head_size});
-  set("attention.value_length", int64_t{layer.head_size});
-  set("attention.layer_norm_epsilon", double{spec.norm_epsilon});
-  set("attention.causal", false);
-  if (!spec.ropes.empty()) set("rope.freq_base", spec.ropes[0].base);
-  return keys;
+  KeyWriter keys(spec.family == kBert ? kBert : kNomicArchitecture);
+  keys.metadata.values["tokenizer.ggml.token_type_count"] = int64_t{spec.token_types};
+  keys.sizes(spec, layer);
+  keys.count("feed_forward_length", layer.channels);
+  keys.real("attention.layer_norm_epsilon", spec.norm_epsilon);
+  keys.set("attention.causal", false);
+  if (!spec.ropes.empty()) keys.real("rope.freq_base", spec.ropes[0].base);
+  return std::move(keys.metadata);
 }
 
 }  // namespace caravan

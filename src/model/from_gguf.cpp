@@ -1,49 +1,11 @@
 #include "model/families.h"
+#include "model/gguf_keys.h"
 #include "model/sources.h"
 #include "model/tensors.h"
 #include "model/usual.h"
 
 namespace caravan {
 namespace {
-
-// The keys that start with the architecture's name.
-class Keys {
- public:
-  Keys(const Metadata& all, const Family& family) : metadata(all), prefix_(std::string(family.architecture) + ".") {}
-
-  std::string operator[](std::string_view key) const { return prefix_ + std::string(key); }
-  bool has(std::string_view key) const { return metadata.values.contains((*this)[key]); }
-  int size(std::string_view key, int most, std::optional<int64_t> fallback = {}) const {
-    return checked_size((*this)[key], required(key, metadata.integer((*this)[key]), fallback), most);
-  }
-  // The key holds one size, or one for each layer.
-  int size_in(int layer, std::string_view key, int most, std::optional<int64_t> fallback = {}) const {
-    const auto* sizes = has(key) ? std::get_if<std::vector<int64_t>>(&metadata.values.at((*this)[key])) : nullptr;
-    if (sizes == nullptr) return size(key, most, fallback);
-    if (layer >= std::ssize(*sizes)) fail("The key {} names only {} layers.", (*this)[key], sizes->size());
-    return checked_size((*this)[key], (*sizes)[layer], most);
-  }
-  int64_t count(std::string_view key) const { return metadata.integer((*this)[key]).value_or(0); }
-  double real(std::string_view key, std::optional<double> fallback = {}) const {
-    return required(key, metadata.real((*this)[key]), fallback);
-  }
-  // Writers put 0 for "as usual".
-  float scale(std::string_view key, float usual) const {
-    return real(key, 0) == 0 ? usual : static_cast<float>(real(key));
-  }
-  bool flag(std::string_view key, bool fallback) const { return metadata.boolean((*this)[key]).value_or(fallback); }
-
-  const Metadata& metadata;
-
- private:
-  template <class T>
-  T required(std::string_view key, std::optional<T> value, std::optional<T> fallback) const {
-    if (!value && !fallback) fail("The GGUF file lacks the key {}.", (*this)[key]);
-    return value ? *value : *fallback;
-  }
-
-  std::string prefix_;
-};
 
 // Empty if the file has no such tensor.
 std::vector<float> read_divisors(const TensorSource& source, const char* name, const RopeSpec& rope) {
@@ -199,10 +161,7 @@ Metadata with_ollama_gemma3_mended(const Metadata& metadata) {
 
 ModelSpec read_spec(const Keys& keys, const Family& family, const TensorSource& source) {
   const TensorTable& tensors = source.tensors();
-  const auto embedding = tensors.find("token_embd.weight");
-  if (embedding == tensors.end()) {
-    fail("The GGUF file has no token_embd.weight. A file that holds only a vocabulary serves `caravan tokenize`.");
-  }
+  const int vocabulary = vocabulary_in(tensors);
   // Granite uses this key to turn RoPE off, and other families only to inform.
   if (family.setting("attention_multiplier") != nullptr && !keys.flag("rope.scaling.finetuned", true)) {
     fail("The model has no RoPE ({} is false), which Caravan does not support.", keys["rope.scaling.finetuned"]);
@@ -211,7 +170,7 @@ ModelSpec read_spec(const Keys& keys, const Family& family, const TensorSource& 
   ModelSpec spec;
   spec.family = family.name;
   spec.width = keys.size("embedding_length", kMostWidth);
-  spec.vocabulary = checked_size("vocabulary", embedding->second.rows(), kMostVocabulary);
+  spec.vocabulary = vocabulary;
   spec.trained_context = keys.size("context_length", kMostContext);
   spec.norm_epsilon = static_cast<float>(keys.real("attention.layer_norm_rms_epsilon"));
   spec.tied_output = !tensors.contains("output.weight");
@@ -257,9 +216,9 @@ ModelSpec spec_from_gguf(const Metadata& metadata, const TensorSource& source) {
   }
   if (metadata.values.contains("gemma3.vision.block_count") ||
       metadata.values.contains("gemma3.rope.global.freq_base")) {
-    return read_spec(Keys(with_ollama_gemma3_mended(metadata), family), family, source);
+    return read_spec(Keys(with_ollama_gemma3_mended(metadata), family.architecture), family, source);
   }
-  return read_spec(Keys(metadata, family), family, source);
+  return read_spec(Keys(metadata, family.architecture), family, source);
 }
 
 }  // namespace caravan

@@ -2,39 +2,12 @@
 
 #include <cstring>
 
+#include "model/gguf_keys.h"
 #include "model/tensors.h"
 #include "model/usual.h"
 
 namespace caravan {
 namespace {
-
-class KeyWriter {
- public:
-  explicit KeyWriter(std::string_view architecture) : architecture_(architecture) {
-    metadata.values["general.architecture"] = std::string(architecture);
-  }
-
-  void set(std::string_view key, Metadata::Value value) {
-    metadata.values[fmt::format("{}.{}", architecture_, key)] = std::move(value);
-  }
-  void count(std::string_view key, int64_t value) { set(key, value); }
-  void real(std::string_view key, double value) { set(key, value); }
-  // One count if all layers agree, and else one for each.
-  template <class Count>
-  void per_layer(std::string_view key, const std::vector<LayerSpec>& layers, const Count& count_in) {
-    std::vector<int64_t> counts(layers.size());
-    std::ranges::transform(layers, counts.begin(), count_in);
-    set(key, std::ranges::count(counts, counts[0]) == std::ssize(counts) ? Metadata::Value(counts[0]) : counts);
-  }
-  void unless_usual(std::string_view key, double value, double usual) {
-    if (value != usual) real(key, value);
-  }
-
-  Metadata metadata;
-
- private:
-  std::string_view architecture_;
-};
 
 void write_ropes(KeyWriter& keys, const Family& family, const std::vector<RopeSpec>& ropes) {
   const RopeSpec& rope = ropes[0];
@@ -162,14 +135,9 @@ Metadata gguf_keys(const ModelSpec& spec) {
   const Family& family = family_named(spec.family);
   const LayerSpec& layer = layer_with_rope(spec, 0);
   KeyWriter keys(family.architecture);
-  keys.count("block_count", std::ssize(spec.layers));
-  keys.count("context_length", spec.trained_context);
-  keys.count("embedding_length", spec.width);
+  keys.sizes(spec, layer);
   keys.count("vocab_size", spec.vocabulary);
-  keys.count("attention.head_count", layer.heads);
   keys.count("attention.head_count_kv", layer.kv_heads);
-  keys.count("attention.key_length", layer.head_size);
-  keys.count("attention.value_length", layer.head_size);
   keys.real("attention.layer_norm_rms_epsilon", spec.norm_epsilon);
   keys.unless_usual("attention.scale", layer.attention_scale, usual_attention_scale(family, spec));
   keys.unless_usual("embedding_scale", spec.embedding_scale, usual_embedding_scale(family, spec.width));
