@@ -8,8 +8,8 @@
 #include "cli/output.h"
 #include "hub/settings.h"
 #include "model/pooling.h"
+#include "model/tensor_totals.h"
 #include "runtime/cluster_plan.h"
-#include "runtime/cluster_records.h"
 #include "runtime/local_device.h"
 #include "runtime/plan_text.h"
 #include "runtime/planned_weights.h"
@@ -187,9 +187,7 @@ void report_cluster(Report& report, const ModelFacts& model, const Wishes& wishe
   } catch (const MemberLost& lost) {
     fail("{} was lost while it was measured: {}", crew.label(lost.member), lost.what());
   }
-  report_absentees(crew, wishes, true);
-  set_steady_weights(crew.nodes, sample);
-  const ClusterPlan cluster = make_cluster_plan(model, wishes, crew.nodes);
+  const ClusterPlan cluster = make_cluster_plan(model, wishes, sample, crew);
   const Plan& plan = cluster.plan;
   report.row("model", "{}, {}", model.spec.family, type_text(model, plan));
   report.row("context", "{}", context_text(model.spec, plan, wishes.options));

@@ -1,5 +1,3 @@
-#include <algorithm>
-#include <map>
 
 #include "base/encoding.h"
 #include "base/log.h"
@@ -8,29 +6,11 @@
 #include "cli/json_result.h"
 #include "cli/output.h"
 #include "model/pooling.h"
+#include "model/tensor_totals.h"
 #include "runtime/model_files.h"
 
 namespace caravan {
 namespace {
-
-struct WeightTotals {
-  uint64_t parameters = 0;
-  uint64_t bytes = 0;
-  std::vector<std::pair<std::string, uint64_t>> bytes_by_type;  // largest first
-};
-
-WeightTotals sum_up(const TensorTable& tensors) {
-  WeightTotals weights;
-  std::map<std::string, uint64_t> by_type;
-  for (const auto& [name, info] : tensors) {
-    weights.parameters += info.rows() * info.columns();
-    weights.bytes += info.bytes();
-    by_type[to_lower(type_info(info.type).name)] += info.bytes();
-  }
-  weights.bytes_by_type.assign(by_type.begin(), by_type.end());
-  std::ranges::stable_sort(weights.bytes_by_type, std::greater(), [](const auto& type) { return type.second; });
-  return weights;
-}
 
 std::string count_text(uint64_t count) {
   if (count >= 1'000'000'000) return fmt::format("{:.2f} billion", static_cast<double>(count) / 1e9);
@@ -50,7 +30,6 @@ std::pair<const char*, std::string> use_row(const ModelSpec& spec, const std::st
 void show_command(const CommonArguments& common) {
   const ModelFiles files(common.model, true);
   const auto [spec, tensors] = files.outline();
-  const WeightTotals weights = sum_up(tensors);
   const std::optional<ChatTemplate> chat_template =
       only_embeds(spec) ? std::nullopt : files.chat_template(std::nullopt);
   const std::string source = chat_template ? chat_template->source() : "";
@@ -59,16 +38,16 @@ void show_command(const CommonArguments& common) {
 
   std::vector<std::string> types;
   std::string shares;
-  for (const auto& [type, bytes] : weights.bytes_by_type) {
-    types.push_back(type);
-    shares += fmt::format("{}{} ({})", shares.empty() ? "" : ", ", type, format_size(bytes));
+  for (const auto& [type, bytes] : bytes_by_type(tensors)) {
+    types.push_back(to_lower(type_info(type).name));
+    shares += fmt::format("{}{} ({})", shares.empty() ? "" : ", ", types.back(), format_size(bytes));
   }
   if (common.json) {
     JsonResult result;
     result.text("name", files.name());
     result.text("family", spec.family);
-    result.count("parameters", weights.parameters);
-    result.count("bytes", weights.bytes);
+    result.count("parameters", parameter_count(tensors));
+    result.count("bytes", stored_bytes(tensors));
     result.texts("types", types);
     result.count("trained_context", spec.trained_context);
     result.text("chat_template", source);
@@ -83,7 +62,8 @@ void show_command(const CommonArguments& common) {
   const std::pair<const char*, std::string> rows[] = {
       {"name", files.name()},
       {"family", spec.family},
-      {"size", fmt::format("{} parameters, {}", count_text(weights.parameters), format_size(weights.bytes))},
+      {"size",
+       fmt::format("{} parameters, {}", count_text(parameter_count(tensors)), format_size(stored_bytes(tensors)))},
       {"types", shares},
       {"context", fmt::format("{} tokens", spec.trained_context)},
       use_row(spec, source, shows_source),

@@ -45,11 +45,6 @@ constexpr std::pair<const char*, const char*> kForeignFiles[] = {
 
 bool has_part(const std::string& path, const char* part) { return to_lower(path).find(part) != std::string::npos; }
 
-// Vision encoders and importance matrices are GGUF files too.
-bool is_gguf_model(const std::string& path) {
-  return to_lower(path).ends_with(".gguf") && !has_part(path, "mmproj") && !has_part(path, "imatrix.gguf");
-}
-
 // llama2.c's checkpoints have no suffix of their own, so they are the .bin files that are nothing else.
 bool is_checkpoint(const std::string& path, const Listing& files) {
   const std::string file = Path(path).filename().string();
@@ -261,6 +256,10 @@ std::string select_stem(const HubName& name, const Listing& files) { return sele
 
 std::string shortest_type(const std::string& stem, const Listing& files) {
   return shortest_type_among(stem, file_models(files));
+}
+
+bool is_gguf_model(const std::string& path) {
+  return to_lower(path).ends_with(".gguf") && !has_part(path, "mmproj") && !has_part(path, "imatrix.gguf");
 }
 
 bool looks_like_weights(const std::string& path) {

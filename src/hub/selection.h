@@ -37,6 +37,8 @@ std::string select_stem(const HubName& name, const Listing& files);
 // What to write after the colon for it: its last word where that is enough, and else the whole stem.
 std::string shortest_type(const std::string& stem, const Listing& files);
 
+// Vision encoders and importance matrices are GGUF files too.
+bool is_gguf_model(const std::string& path);
 // Whether some program would load this file as weights.
 bool looks_like_weights(const std::string& path);
 

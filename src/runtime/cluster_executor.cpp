@@ -91,10 +91,8 @@ void ClusterExecutor::until_nobody_is_lost(const std::function<void()>& attempt)
 
 void ClusterExecutor::gather_and_plan(bool is_first) {
   recruiter_.gather(crew_, sample_, shunned_);
-  report_absentees(crew_, wishes_, is_first);
   most_nodes_ = std::max(most_nodes_, crew_.nodes.size() + crew_.absent.size());
-  set_steady_weights(crew_.nodes, sample_);
-  plan_ = make_cluster_plan(model_, wishes_, crew_.nodes, 2 * longest_sequence_);
+  plan_ = make_cluster_plan(model_, wishes_, sample_, crew_, is_first, 2 * longest_sequence_);
   if (!plan_.placement) {
     fail("{}{}", is_first ? "" : "A worker is missing, and the rest cannot go on until it is back. ",
          why_it_does_not_fit(crew_, plan_, wishes_));

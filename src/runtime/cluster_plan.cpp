@@ -5,6 +5,8 @@
 
 #include "base/log.h"
 #include "base/size.h"
+#include "model/tensor_totals.h"
+#include "runtime/cluster_records.h"
 #include "runtime/plan_text.h"
 
 namespace caravan {
@@ -33,25 +35,7 @@ std::string use_text(const DeviceFacts& facts, const Placement& placement, size_
   return fmt::format("{} of {}", format_size(placement.bytes[rank]), format_size(facts.memory_budget));
 }
 
-}  // namespace
-
-std::string_view name_of(Split split) {
-  return split == Split::none ? "none" : split == Split::tensor ? "tensor" : "pipeline";
-}
-
-Sample sample_for(const ModelFacts& model, const Wishes& wishes) {
-  std::map<WeightType, uint64_t> bytes;
-  Sample sample;
-  for (const auto& [name, info] : make_plan(model, {}, wishes, [](const Plan&) { return true; }).tensors) {
-    bytes[info.type] += info.bytes();
-    sample.model_bytes += info.bytes();
-  }
-  sample.type = std::ranges::max_element(bytes, {}, [](const auto& entry) { return entry.second; })->first;
-  return sample;
-}
-
-ClusterPlan make_cluster_plan(const ModelFacts& model, const Wishes& wishes, std::span<Node> nodes,
-                              int needed_context) {
+ClusterPlan plan_for_nodes(const ModelFacts& model, const Wishes& wishes, std::span<Node> nodes, int needed_context) {
   const LoadOptions& options = wishes.options;
   ClusterPlan cluster;
   // A block of the wire must not hold two tokens' values, or a token's result would depend on its batch.
@@ -120,6 +104,24 @@ void report_absentees(const Crew& crew, const Wishes& wishes, bool are_needed) {
       "No worker answered the beacons. Start `caravan worker` on another device; `caravan cluster status` says more.";
   if (is_fatal) fail("{}", kNone);
   log_info("{}", kNone);
+}
+
+}  // namespace
+
+std::string_view name_of(Split split) {
+  return split == Split::none ? "none" : split == Split::tensor ? "tensor" : "pipeline";
+}
+
+Sample sample_for(const ModelFacts& model, const Wishes& wishes) {
+  const Plan plan = make_plan(model, {}, wishes, [](const Plan&) { return true; });
+  return {main_type(plan.tensors), stored_bytes(plan.tensors)};
+}
+
+ClusterPlan make_cluster_plan(const ModelFacts& model, const Wishes& wishes, const Sample& sample, Crew& crew,
+                              bool needs_every_worker, int needed_context) {
+  report_absentees(crew, wishes, needs_every_worker);
+  set_steady_weights(crew.nodes, sample);
+  return plan_for_nodes(model, wishes, crew.nodes, needed_context);
 }
 
 std::vector<std::string> placement_text(const Crew& crew, const Placement& placement) {

@@ -17,13 +17,12 @@ struct ClusterPlan {
 // What the devices should time themselves on, before the type is chosen.
 Sample sample_for(const ModelFacts& model, const Wishes& wishes);
 
-// The shares leave room for `needed_context`, if any can. A node whose CPU takes the place of its GPU is changed to
+// Says which workers cannot be used, and throws if a named split `needs_every_worker`. The shares leave room for
+// `needed_context`, if any can. Each node gets its weight, and one whose CPU takes the place of its GPU is changed to
 // say so.
-ClusterPlan make_cluster_plan(const ModelFacts& model, const Wishes& wishes, std::span<Node> nodes,
-                              int needed_context = 0);
+ClusterPlan make_cluster_plan(const ModelFacts& model, const Wishes& wishes, const Sample& sample, Crew& crew,
+                              bool needs_every_worker = true, int needed_context = 0);
 
-// Says which workers cannot be used, and why. Throws if a named split needs them.
-void report_absentees(const Crew& crew, const Wishes& wishes, bool are_needed);
 // The choice, the prediction and each device's share, a line each.
 std::vector<std::string> placement_text(const Crew& crew, const Placement& placement);
 // For each rank.

@@ -130,6 +130,8 @@ std::string hint_for(const GpuPresence& presence) {
 
 }  // namespace
 
+std::string gpu_text(const vulkan::Gpu& gpu) { return fmt::format("vulkan:{} ({})", gpu.index, gpu.name); }
+
 DeviceWish DeviceWish::parse(const std::string& text) {
   constexpr std::string_view kNumbered = "vulkan:";
   if (text == "auto") return {};

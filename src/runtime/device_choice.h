@@ -47,4 +47,7 @@ struct ChoiceOptions {
 // Throws, with the cause, if a GPU was asked for and cannot be used. `cpu` never touches Vulkan.
 DeviceChoice choose_device(const DeviceWish& wish, const cpu::Isa& isa, int threads, const ChoiceOptions& options = {});
 
+// "vulkan:0 (Radeon 780M)"
+std::string gpu_text(const vulkan::Gpu& gpu);
+
 }  // namespace caravan

@@ -32,8 +32,6 @@ int rest_days(const TrialRecord& record) {
   return 1 << std::min(record.setbacks - kSetbacksBeforeRest, kMostDoublings);
 }
 
-std::string name_of(const vulkan::Gpu& gpu) { return fmt::format("vulkan:{} ({})", gpu.index, gpu.name); }
-
 std::string comparison(const Pace& gpu, const Pace& cpu) {
   return fmt::format("{:.2f}x the CPU's speed at decoding, {:.2f}x at prompts",
                      gpu.bytes_per_second / cpu.bytes_per_second, gpu.products_per_second / cpu.products_per_second);
@@ -62,7 +60,7 @@ std::string verdict_on(const DeviceWish& wish, const Candidate& candidate, const
   if (std::string trouble = trouble_of(wish, candidate); !trouble.empty()) return trouble;
   if (!is_automatic(wish)) return is_software(candidate) ? "a real GPU comes before it" : "another GPU comes before it";
   if (!candidate.record.pace || !cpu) return "it has not been timed";
-  return fmt::format("it is slower than {} ({})", winner != nullptr ? name_of(winner->gpu) : "the CPU",
+  return fmt::format("it is slower than {} ({})", winner != nullptr ? gpu_text(winner->gpu) : "the CPU",
                      comparison(*candidate.record.pace, *cpu));
 }
 
@@ -72,10 +70,10 @@ std::string reasons(const DeviceWish& wish, std::span<const GpuVerdict> seen) {
   std::string text;
   for (const GpuVerdict& each : seen) {
     if (wish.index ? *wish.index != each.gpu.index : !is_real(each) && std::ranges::any_of(seen, is_real)) continue;
-    text += fmt::format("{}{} is not used: {}", text.empty() ? "" : "; ", name_of(each.gpu), each.verdict);
+    text += fmt::format("{}{} is not used: {}", text.empty() ? "" : "; ", gpu_text(each.gpu), each.verdict);
   }
   if (!text.empty()) return text;
-  for (const GpuVerdict& each : seen) text += (text.empty() ? "" : ", ") + name_of(each.gpu);
+  for (const GpuVerdict& each : seen) text += (text.empty() ? "" : ", ") + gpu_text(each.gpu);
   return "there is no such device, only " + text;
 }
 

@@ -11,8 +11,8 @@
 #include "model/converted.h"
 #include "model/encoders.h"
 #include "model/pooling.h"
+#include "model/tensor_totals.h"
 #include "model/to_gguf.h"
-#include "runtime/planned_weights.h"
 
 namespace caravan {
 namespace {

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/split_name.h"
 #include "formats/foreign.h"
+#include "hub/selection.h"
 
 namespace caravan {
 namespace {
@@ -23,11 +24,6 @@ std::vector<Path> files_in(const Path& folder) {
   }
   std::ranges::sort(files);
   return files;
-}
-
-// Vision encoders and importance matrices are GGUF files too.
-bool is_gguf_model(std::string_view name) {
-  return name.ends_with(".gguf") && name.find("mmproj") == std::string::npos && !name.ends_with("imatrix.gguf");
 }
 
 bool may_be_llama2c(std::string_view name) {

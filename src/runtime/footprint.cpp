@@ -15,12 +15,6 @@ MatrixShape whole_shape(const ModelSpec& spec, const TensorSpec& tensor, WeightT
 
 }  // namespace
 
-uint64_t resident_bytes(const ModelSpec& spec, const TensorSpec& tensor, WeightType type) {
-  if (!tensor.is_matrix())
-    return length_of(spec, tensor.layer, tensor.rows) * length_of(spec, tensor.layer, tensor.columns) * sizeof(float);
-  return cpu::matrix_bytes(whole_shape(spec, tensor, type));
-}
-
 uint64_t resident_bytes(const ModelSpec& spec, const Slice& slice, const TensorSpec& tensor, WeightType type) {
   if (!holds(slice, spec, tensor)) return 0;
   if (!tensor.is_matrix()) return held_floats(slice, spec, tensor) * sizeof(float);
@@ -29,7 +23,7 @@ uint64_t resident_bytes(const ModelSpec& spec, const Slice& slice, const TensorS
 
 uint64_t bytes_per_token(const ModelSpec& spec, const TensorSpec& tensor, WeightType type) {
   if (is_looked_up(spec, tensor)) return 0;
-  const uint64_t bytes = resident_bytes(spec, tensor, type);
+  const uint64_t bytes = resident_bytes(spec, Slice::whole(spec), tensor, type);
   if (tensor.experts == 0 && tensor.rows != Axis::held_experts) return bytes;
   const ExpertSpec& experts = spec.layers[tensor.layer].experts;
   return bytes / experts.count * experts.used;

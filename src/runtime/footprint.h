@@ -13,7 +13,6 @@
 namespace caravan {
 
 // Of one weight, which may be a part of its stored tensor.
-uint64_t resident_bytes(const ModelSpec& spec, const TensorSpec& tensor, WeightType type);
 uint64_t resident_bytes(const ModelSpec& spec, const Slice& slice, const TensorSpec& tensor, WeightType type);
 // What decoding one token reads of that: only the chosen experts, and nothing of an embedding that is not the output.
 uint64_t bytes_per_token(const ModelSpec& spec, const TensorSpec& tensor, WeightType type);

@@ -11,10 +11,10 @@
 #include "model/read_spec.h"
 #include "model/renamed.h"
 #include "model/sources.h"
+#include "model/tensor_totals.h"
 #include "model/tensors.h"
 #include "runtime/folder_contents.h"
 #include "runtime/folder_layout.h"
-#include "runtime/planned_weights.h"
 
 namespace caravan {
 namespace {

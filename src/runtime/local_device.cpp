@@ -58,8 +58,6 @@ std::string device_line(const std::string& device, const std::string& reason) {
   return reason.empty() ? device : device + "; " + reason;
 }
 
-std::string gpu_text(const vulkan::Gpu& gpu) { return fmt::format("vulkan:{} ({})", gpu.index, gpu.name); }
-
 std::string why_no_layer_fits(const GpuPart& part) {
   const int context = part.bytes.workload.context;
   if (!part.bytes.is_allowed) {

@@ -23,8 +23,6 @@ std::string device_reason(const DeviceChoice& choice, const ModelSpec& spec, con
 // "DEVICE; REASON"
 std::string device_line(const std::string& device, const std::string& reason);
 
-// "vulkan:0 (Radeon 780M)"
-std::string gpu_text(const vulkan::Gpu& gpu);
 // A clause, for a part of one layer that does not fit.
 std::string why_no_layer_fits(const GpuPart& part);
 

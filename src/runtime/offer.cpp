@@ -10,6 +10,7 @@
 #include "base/encoding.h"
 #include "hub/aliases.h"
 #include "model/pooling.h"
+#include "model/tensor_totals.h"
 #include "runtime/catalog.h"
 #include "runtime/model_files.h"
 #include "runtime/plan_text.h"
@@ -130,12 +131,12 @@ ModelDetails Offer::describe(const OfferedModel& model) const {
   ModelDetails details{.family = spec.family,
                        .is_gguf = files.is_gguf(),
                        .type = type_name({.tensors = tensors}),
+                       .parameters = parameter_count(tensors),
                        .width = spec.width,
                        .layers = static_cast<int>(spec.layers.size()),
                        .trained_context = spec.trained_context,
                        .licence = files.licence().value_or(""),
                        .only_embeds = only_embeds(spec)};
-  for (const auto& [name, info] : tensors) details.parameters += info.rows() * info.columns();
   if (details.only_embeds) return details;
   if (const std::optional<ChatTemplate> found = files.chat_template(std::nullopt)) {
     details.chat_template = found->source();

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "base/encoding.h"
 #include "base/error.h"
+#include "model/tensor_totals.h"
 #include "model/tensors.h"
 #include "runtime/footprint.h"
 
@@ -17,7 +17,7 @@ constexpr int kSmallestBatchForLayers = 128;
 // From disk, every byte of cache is one more to read at each step.
 constexpr int kContextFromDisk = 2048;
 // Four bits cost models up to this size too much; larger ones gain more from the speed.
-constexpr int64_t kMostParametersForEightBits = 4'000'000'000;
+constexpr uint64_t kMostParametersForEightBits = 4'000'000'000;
 
 // A recurrent state is as large as thousands of tokens' keys, so where memory shortens the context there are fewer too.
 constexpr int kContextForEachState = 1024;
@@ -64,6 +64,10 @@ int largest_passing(int least, int most, const auto& passes) {
     passes(middle) ? least = middle : most = middle - 1;
   }
   return least;
+}
+
+void check_word(std::string_view option, const std::string& word, std::span<const std::string_view> known) {
+  if (std::ranges::count(known, word) == 0) fail("{} does not take \"{}\".", option, word);
 }
 
 struct StoredMatrix {
@@ -126,9 +130,7 @@ class Planner {
     if (!model_.can_be_quantized()) return {std::nullopt};
     // Encoders are small, and their vectors are stored and compared with those of other programs.
     if (!wishes_.picks_mix || spec_.is_encoder) return {wishes_.mix};
-    int64_t parameters = 0;
-    for (const auto& [name, info] : model_.stored) parameters += info.rows() * info.columns();
-    const Mix first = parameters > kMostParametersForEightBits ? Mix::q4_k_m : Mix::q8_0;
+    const Mix first = parameter_count(model_.stored) > kMostParametersForEightBits ? Mix::q4_k_m : Mix::q8_0;
     return {std::ranges::find(kLoadMixes, first), std::end(kLoadMixes)};
   }
 
@@ -308,16 +310,13 @@ class Planner {
 }  // namespace
 
 Wishes::Wishes(LoadOptions given)
-    : options(std::move(given)), mix(mix_named(options.quantize)), device(DeviceWish::parse(options.device)) {
-  const std::string quantize = to_lower(options.quantize);
-  picks_mix = quantize == "auto";
-  if (!picks_mix && quantize != "none" && std::ranges::count(kLoadMixes, mix) == 0) {
-    fail("Caravan cannot quantize to \"{}\". --quantize takes auto, none, q8_0, q6_k, q5_k_m, q4_k_m or q4_0.",
-         options.quantize);
-  }
-  const std::string cache = to_lower(options.kv);
-  if (cache != "f16" && cache != "q8_0") fail("There is no KV cache type \"{}\". --kv takes f16 or q8_0.", options.kv);
-  kv = cache == "f16" ? KvType::f16 : KvType::q8_0;
+    : options(std::move(given)),
+      picks_mix(options.quantize == "auto"),
+      mix(mix_named(options.quantize)),
+      kv(options.kv == "f16" ? KvType::f16 : KvType::q8_0),
+      device(DeviceWish::parse(options.device)) {
+  check_word("--quantize", options.quantize, kQuantizeWords);
+  check_word("--kv", options.kv, kCacheWords);
   if (demands_gpu() && options.gpu_layers == 0) {
     fail("--device {} asks for a GPU, and --gpu-layers 0 leaves it nothing to do. Leave one of them out.",
          options.device);

@@ -6,18 +6,14 @@
 
 #include "base/encoding.h"
 #include "base/size.h"
+#include "model/tensor_totals.h"
 #include "model/tensors.h"
 #include "runtime/footprint.h"
 
 namespace caravan {
 namespace {
 
-std::string main_type(const TensorTable& tensors) {
-  std::map<WeightType, uint64_t> bytes;
-  for (const auto& [name, info] : tensors) bytes[info.type] += info.bytes();
-  const auto most = std::ranges::max_element(bytes, {}, [](const auto& entry) { return entry.second; });
-  return to_lower(type_info(most->first).name);
-}
+std::string main_type_name(const TensorTable& tensors) { return to_lower(type_info(main_type(tensors)).name); }
 
 uint64_t read_per_token(const ModelSpec& spec, const Plan& plan, bool on_disk_alone) {
   uint64_t bytes = 0;
@@ -52,13 +48,15 @@ std::vector<std::string> slowness_warnings(const Machine& machine, std::string_v
   return warnings;
 }
 
-std::string type_name(const Plan& plan) { return plan.mix ? std::string(name_of(*plan.mix)) : main_type(plan.tensors); }
+std::string type_name(const Plan& plan) {
+  return plan.mix ? std::string(name_of(*plan.mix)) : main_type_name(plan.tensors);
+}
 
 std::string type_text(const ModelFacts& model, const Plan& plan) {
   if (!plan.mix) return type_name(plan);
   const bool keeps_experts =
       std::ranges::any_of(model.stored, [](const auto& tensor) { return is_trained_quantized(tensor.second); });
-  return fmt::format("{}{} quantized to {}{}", main_type(model.stored), keeps_experts ? ", with the rest" : "",
+  return fmt::format("{}{} quantized to {}{}", main_type_name(model.stored), keeps_experts ? ", with the rest" : "",
                      type_name(plan), plan.origin == Origin::kept_copy ? " (the kept copy)" : "");
 }
 

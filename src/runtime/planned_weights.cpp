@@ -7,6 +7,7 @@
 #include "formats/gguf_writer.h"
 #include "hub/progress.h"
 #include "model/converted.h"
+#include "model/tensor_totals.h"
 
 namespace caravan {
 namespace {
@@ -88,12 +89,6 @@ std::unique_ptr<TensorSource> planned_weights(ModelFiles& files, std::unique_ptr
 
 bool has_room_for_copy(const Plan& plan) {
   return free_space_at(caravan_home()).value_or(UINT64_MAX) >= stored_bytes(plan.tensors) + kSpareDiskBytes;
-}
-
-uint64_t stored_bytes(const TensorTable& tensors) {
-  uint64_t bytes = 0;
-  for (const auto& [name, info] : tensors) bytes += info.bytes();
-  return bytes;
 }
 
 }  // namespace caravan

@@ -20,6 +20,5 @@ std::unique_ptr<TensorSource> planned_weights(ModelFiles& files, std::unique_ptr
 
 // Whether the disk has room for the plan's copy, with some to spare.
 bool has_room_for_copy(const Plan& plan);
-uint64_t stored_bytes(const TensorTable& tensors);
 
 }  // namespace caravan
