@@ -3,9 +3,13 @@
 #include <algorithm>
 #include <vector>
 
+#include "compute/cache_shape.h"
 #include "model/batch.h"
 
 namespace caravan {
+
+// The chunk that the last of so many tokens is in; -1 for none.
+inline int chunk_after(int length) { return (length + kChunkTokens - 1) / kChunkTokens - 1; }
 
 // A sequence's tokens, and the pages that hold what the model remembers of the first `computed`.
 struct History {
@@ -15,6 +19,10 @@ struct History {
   std::vector<int> checkpoints;  // lengths at which a window or a recurrent state is worth keeping
 
   int pending() const { return static_cast<int>(tokens.size()) - computed; }
+  bool has_checkpoint_in(int chunk) const { return std::ranges::count(checkpoints, chunk, chunk_after) > 0; }
+  void want_checkpoint(int length) {
+    if (length > 0 && !has_checkpoint_in(chunk_after(length))) checkpoints.push_back(length);
+  }
 };
 
 inline int common_prefix(const History& left, const History& right) {

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/state_pages.h"
+#include "engine/cache_group.h"
 
 namespace caravan {
 
@@ -50,11 +50,10 @@ class KvStore {
 
  private:
   int reusable(const History& donor, int length) const;
-  Room room_for(const History& history, const states::Growth& growth) const;
-  bool must_copy(const History& history, size_t group) const;
+  Room room_for(const History& history, const Growth& growth) const;
   void forget_oldest();
 
-  std::vector<PagePool> pools_;
+  std::vector<std::unique_ptr<CacheGroup>> groups_;
   GrowthCheck may_grow_;
   std::vector<int> written_;      // for each group, the pages that a batch has touched and that so take memory
   std::deque<History> finished_;  // oldest first

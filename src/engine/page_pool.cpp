@@ -1,9 +1,6 @@
 #include "engine/page_pool.h"
 
-#include <algorithm>
 #include <cassert>
-
-#include "compute/cache_shape.h"
 
 namespace caravan {
 
@@ -25,10 +22,6 @@ void PagePool::retain(int32_t page) {
 
 void PagePool::release(int32_t page) {
   if (page != kNoPage && --references_[page] == 0) free_.push_back(page);
-}
-
-int PagePool::first_needed(int position) const {
-  return window == 0 ? 0 : std::max(0, position + 1 - window) / kPageTokens;
 }
 
 }  // namespace caravan

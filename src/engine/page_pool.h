@@ -5,14 +5,13 @@
 #include <vector>
 
 #include "model/batch.h"
-#include "model/spec.h"
 
 namespace caravan {
 
 // One cache group's page numbers and their reference counts. The bytes belong to the shards.
 class PagePool {
  public:
-  PagePool(int pages, int group_window) : window(group_window), capacity_(pages) {}
+  explicit PagePool(int pages) : capacity_(pages) {}
 
   int capacity() const { return capacity_; }
   int available() const { return capacity_ - static_cast<int>(references_.size() - free_.size()); }
@@ -27,15 +26,6 @@ class PagePool {
   // Both pass over kNoPage.
   void retain(int32_t page);
   void release(int32_t page);
-
-  bool holds_states() const { return window == kRecurrent; }
-  int table_size(int tokens) const {
-    return holds_states() ? (tokens + kChunkTokens - 1) / kChunkTokens : pages_for(tokens);
-  }
-  // The first page of keys that the token at `position` reads.
-  int first_needed(int position) const;
-
-  const int window;
 
  private:
   int capacity_;

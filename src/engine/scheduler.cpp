@@ -98,7 +98,7 @@ bool Scheduler::take_prefix(Sequence& sequence, std::span<History* const> older)
     const int shared = std::min(common_prefix(history, *other), history.pending() - 1);
     if (shared <= other->computed) continue;
     promised = std::max(promised, shared);
-    if (shared >= kWorthWaitingFor) states::want_checkpoint(*other, shared);
+    if (shared >= kWorthWaitingFor) other->want_checkpoint(shared);
   }
   store.reuse(history, older);
   return promised < history.computed + kWorthWaitingFor;
@@ -191,20 +191,22 @@ void Scheduler::preempt(Sequence& sequence, Schedule& schedule) {
 }
 
 Room Scheduler::make_room(const Share& share, Schedule& schedule) {
-  // Nobody loses pages to a guess.
-  if (std::vector<Token>& draft = share.sequence->draft; !draft.empty()) {
+  std::vector<Token>& draft = share.sequence->draft;
+  const auto extend = [&] {
     const int guesses = static_cast<int>(draft.size());
-    if (store.extend(share.sequence->history, share.rows + guesses, schedule.batch.copies, guesses) == Room::enough)
-      return Room::enough;
+    return store.extend(share.sequence->history, share.rows + guesses, schedule.batch.copies, guesses);
+  };
+  // What is given up, cheapest first: the draft, every checkpoint, and then the youngest sequences' pages.
+  Room room = extend();
+  if (room != Room::enough && !draft.empty()) {
     draft.clear();
+    room = extend();
   }
-  if (const Room room = store.extend(share.sequence->history, share.rows, schedule.batch.copies);
-      room != Room::no_pages)
-    return room;
+  if (room != Room::no_pages) return room;
   for (auto other = running.rbegin(); other != running.rend(); ++other)
     store.spare_checkpoints(other->history, share.rows);
   for (auto youngest = std::prev(running.end());; --youngest) {
-    const Room room = store.extend(share.sequence->history, share.rows, schedule.batch.copies);
+    room = extend();
     if (room != Room::no_pages || youngest == share.sequence) return room;
     preempt(*youngest, schedule);
   }

@@ -8,6 +8,7 @@
 #include "engine/generation.h"
 #include "engine/kv_store.h"
 #include "engine/lookup.h"
+#include "model/spec.h"
 
 namespace caravan {
 
