@@ -7,6 +7,7 @@
 
 #include "cluster/received_weights.h"
 #include "model/shard.h"
+#include "runtime/bisection.h"
 #include "runtime/footprint.h"
 #include "runtime/gpu_footprint.h"
 #include "runtime/plan.h"
@@ -317,12 +318,7 @@ Placement with_longest_context(const Demand& demand, std::span<const Node> nodes
     placement.capacity = placer.capacity_of(placement.split, context, batch);
     return placer.fits(placement);
   };
-  int least = placement.capacity.context;
-  while (least < wanted) {
-    const int middle = wanted - (wanted - least) / 2;
-    reaches(middle) ? least = middle : wanted = middle - 1;
-  }
-  reaches(least);
+  reaches(largest_passing(placement.capacity.context, wanted, reaches));
   return placement;
 }
 

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "model/tensor_totals.h"
 #include "model/tensors.h"
+#include "runtime/bisection.h"
 #include "runtime/footprint.h"
 
 namespace caravan {
@@ -55,15 +56,6 @@ uint64_t loading_bytes(const ModelFacts& model, const Plan& plan) {
     most = std::max(most, std::min<uint64_t>(rows, info.rows()) * (row + (converts ? stored_row : 0)));
   }
   return most * plan.threads;
-}
-
-// `least` if none above it passes.
-int largest_passing(int least, int most, const auto& passes) {
-  while (least < most) {
-    const int middle = most - (most - least) / 2;
-    passes(middle) ? least = middle : most = middle - 1;
-  }
-  return least;
 }
 
 void check_word(std::string_view option, const std::string& word, std::span<const std::string_view> known) {
