@@ -81,7 +81,7 @@ TEST(Plan, AutoStepsDownThroughEveryMix) {
 
 TEST(Plan, OnlyAutoMakesACopy) {
   EXPECT_EQ(plan(small(), 16 * kGiB).origin, Origin::new_copy);
-  EXPECT_EQ(plan(small(), 16 * kGiB, {.quantize = "Q8_0"}).origin, Origin::converted);
+  EXPECT_EQ(plan(small(), 16 * kGiB, {.quantize = "q8_0"}).origin, Origin::converted);
   EXPECT_EQ(plan(keeping(small(), {Mix::q4_0}), 16 * kGiB, {.quantize = "q4_0"}).origin, Origin::kept_copy);
   EXPECT_EQ(plan(keeping(small(), {Mix::q4_0}), 16 * kGiB, {.quantize = "none"}).origin, Origin::files);
 }
@@ -94,7 +94,7 @@ TEST(Plan, AKeptCopyIsPreferredUnlessItIsNeedlesslyPoorOrTooLarge) {
 }
 
 TEST(Plan, QuantizedFilesRunAsTheyAre) {
-  EXPECT_EQ(plan(small(WeightType::q6_k), 16 * kGiB, {.quantize = "Q4_0"}).mix, std::nullopt);
+  EXPECT_EQ(plan(small(WeightType::q6_k), 16 * kGiB, {.quantize = "q4_0"}).mix, std::nullopt);
 }
 
 TEST(Plan, TheContextIsTheLongestThatFits) {
