@@ -137,7 +137,7 @@ std::vector<float> Model::embed(std::span<const std::string_view> texts, bool tr
     const size_t width = ticket.spec().width;
     const size_t start = rows.size();
     rows.resize(start + count * width);
-    ticket.start(prepare(job, ticket.preparer(), ticket.context(), go_on));
+    ticket.start(prepare(job, ticket.preparer(), ticket.context(), [&](const PreparedRequest&) { go_on(); }));
     while (!ticket.is_done()) {
       for (const Event& event : ticket.wait(kSliceSeconds)) {
         if (event.reply) std::ranges::copy(event.reply->embedding, &rows[start + event.sequence * width]);

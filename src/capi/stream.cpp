@@ -63,7 +63,8 @@ dialects::Job read_chat(std::span<const caravan_message> messages, const char* s
 Stream::Stream(std::shared_ptr<Model> model, dialects::Job job)
     : model_(std::move(model)), ticket_(model_->enter()), job_(std::move(job)) {
   check_can_write(ticket_.spec());
-  std::vector<PreparedRequest> requests = prepare(job_, ticket_.preparer(), ticket_.context(), [] {});
+  std::vector<PreparedRequest> requests =
+      prepare(job_, ticket_.preparer(), ticket_.context(), [](const PreparedRequest&) {});
   job_.writer->open({ticket_.model_name(), ticket_.preparer().tokenizer(), job_.streams, job_.choices}, requests);
   open_replies_ = requests.size();
   ticket_.start(std::move(requests));

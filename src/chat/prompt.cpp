@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <numeric>
 #include <string_view>
 #include <utility>
 
@@ -189,18 +190,32 @@ void check_fits(const Prompt& prompt, int context) {
 
 int drop_oldest_turns(Conversation& conversation, const Tokenizer& tokenizer, const ChatTemplate& chat_template,
                       int context, std::optional<int> max_tokens) {
-  const auto measure = [&] { return std::ssize(chat_prompt(tokenizer, chat_template, conversation).ids); };
-  const int limit = context - std::max(1, std::min(max_tokens.value_or(context), context / 4));
-  int dropped = 0;
-  for (auto turns = std::count_if(conversation.begin(), conversation.end(), starts_turn); turns > 1; --turns) {
-    // After a drop all that is left must be read again, so make room for several turns, but not with the previous one.
-    const int slack = dropped > 0 && turns > 2 ? context / 4 : 0;
-    if (measure() <= limit - slack) break;
-    const auto oldest = std::find_if(conversation.begin(), conversation.end(), starts_turn);
-    conversation.erase(oldest, std::find_if(oldest + 1, conversation.end(), starts_turn));
-    ++dropped;
+  std::vector<ptrdiff_t> starts;
+  for (ptrdiff_t at = 0; at < std::ssize(conversation); ++at) {
+    if (starts_turn(conversation[at])) starts.push_back(at);
   }
-  return dropped;
+  const auto turns = static_cast<int>(starts.size());
+  const auto without = [&](int dropped) {
+    Conversation rest = conversation;
+    rest.erase(rest.begin() + starts.front(), rest.begin() + starts[dropped]);
+    return rest;
+  };
+  const int limit = context - std::max(1, std::min(max_tokens.value_or(context), context / 4));
+  const auto is_too_long = [&](int dropped) {
+    // After a drop all that is left must be read again, so make room for several turns, but not with the previous one.
+    const int slack = dropped > 0 && turns - dropped > 2 ? context / 4 : 0;
+    return std::ssize(chat_prompt(tokenizer, chat_template, without(dropped)).ids) > limit - slack;
+  };
+  if (turns < 2 || !is_too_long(0)) return 0;
+  // Each try renders and tokenizes all that is left, so they are few.
+  int too_few = 0;
+  int enough = turns - 1;
+  while (enough - too_few > 1) {
+    const int middle = std::midpoint(too_few, enough);
+    (is_too_long(middle) ? too_few : enough) = middle;
+  }
+  conversation = without(enough);
+  return enough;
 }
 
 MarkedText as_plain_text(std::string text) {

@@ -73,6 +73,12 @@ class WholeReply final : public Constraint {
     if (matchers_.empty()) fail("no token of this model can go on with the reply as its schema or grammar demands");
   }
 
+  size_t bytes() const override {
+    size_t total = 0;
+    for (const Matcher& matcher : matchers_) total += matcher.bytes();
+    return total;
+  }
+
  private:
   TextPlace place() const {
     return decoder_.will_strip_space() && decoder_.phase() != Phase::reasoning ? TextPlace::start : TextPlace::middle;
@@ -140,6 +146,8 @@ class OpenedCalls final : public Constraint {
     is_following_ = body && !must_end() && matcher_.accept(*body);
   }
 
+  size_t bytes() const override { return matcher_.bytes(); }
+
  private:
   // A call can open in a way that the grammar does not have, and still be read.
   bool must_end() const { return !is_parallel_ && decoder_.calls().has_whole_call(); }
@@ -188,6 +196,12 @@ class ChannelReply final : public Constraint {
     } else if (place == Place::answer && grammars_.content) {
       matcher_.emplace(*grammars_.content, tokens_);
     }
+  }
+
+  // This counts a matcher's grammar twice.
+  size_t bytes() const override {
+    return grammars_.header.bytes() + (grammars_.content ? grammars_.content->bytes() : 0) +
+           (matcher_ ? matcher_->bytes() : 0);
   }
 
  private:

@@ -113,6 +113,8 @@ struct Event {
   std::vector<TokenScore> prompt_scores;  // in the first event
   Token token = -1;                       // the one that was sampled, if any
   std::string failure;                    // if not empty, the request has ended without a reply
+  bool is_requests_fault = false;         // of that failure
+  size_t constraint_bytes = 0;            // the memory that the request's constraint holds now
 };
 
 }  // namespace caravan

@@ -12,7 +12,8 @@ SequenceId Responder::start(PreparedRequest request) {
   Running running{.decoder = std::move(request.decoder),
                   .reply = {.prompt_ids = request.generation.prompt},
                   .preparing_seconds = request.seconds,
-                  .max_tokens = request.generation.max_tokens};
+                  .max_tokens = request.generation.max_tokens,
+                  .constraint = request.generation.constraint};
   const SequenceId sequence = engine_.start(std::move(request.generation));
   running.clock = {};
   running_.emplace(sequence, std::move(running));
@@ -37,7 +38,9 @@ std::vector<Event> Responder::step() {
   }
   for (Failure& failure : engine_.take_failures()) {
     if (running_.erase(failure.sequence) == 0) continue;
-    events.push_back({.sequence = failure.sequence, .failure = std::move(failure.message)});
+    events.push_back({.sequence = failure.sequence,
+                      .failure = std::move(failure.message),
+                      .is_requests_fault = failure.is_requests_fault});
   }
   return events;
 }
@@ -75,7 +78,9 @@ Event Responder::accept(Sampled sampled) {
   } else if (sampled.finish == Finish::length) {
     finish = std::ssize(reply.ids) == running.max_tokens ? FinishReason::max_tokens : FinishReason::context_full;
   }
+  const size_t constraint_bytes = running.constraint ? running.constraint->bytes() : 0;
   Event event = make_event(sampled.sequence, std::move(delta), finish);
+  event.constraint_bytes = constraint_bytes;
   event.token = sampled.token;
   event.score = std::move(sampled.score);
   event.prompt_scores = std::move(sampled.prompt_scores);

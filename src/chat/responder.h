@@ -36,6 +36,7 @@ class Responder {
     double preparing_seconds = 0;
     double compute_seconds = 0;
     std::optional<int> max_tokens;
+    std::shared_ptr<const Constraint> constraint;
   };
 
   Event accept(Sampled sampled);

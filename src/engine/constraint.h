@@ -20,6 +20,8 @@ class Constraint {
   virtual void mask(std::span<float> logits) = 0;
   // Called with each token that is drawn.
   virtual void accept(Token token) = 0;
+  // About how much memory it holds now.
+  virtual size_t bytes() const { return 0; }
 };
 
 }  // namespace caravan

@@ -162,7 +162,7 @@ std::vector<Sampled> Engine::land() {
     try {
       take_rows(sequence, rows, results);
     } catch (const Error& error) {
-      failures_.push_back({owner, error.what()});
+      failures_.push_back({owner, error.what(), dynamic_cast<const ConstraintFailure*>(&error) != nullptr});
       scheduler_.retire(owner);
     }
   }

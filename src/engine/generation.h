@@ -45,6 +45,7 @@ struct Sampled {
 struct Failure {
   SequenceId sequence = 0;
   std::string message;
+  bool is_requests_fault = false;  // its constraint could not go on, and would not in another try
 };
 
 }  // namespace caravan

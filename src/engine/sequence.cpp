@@ -20,6 +20,15 @@ std::vector<float> unit_vector(std::span<const double> values) {
   return unit;
 }
 
+template <class Step>
+void follow_constraint(const Step& step) {
+  try {
+    step();
+  } catch (const Error& error) {
+    throw ConstraintFailure(error.what());
+  }
+}
+
 }  // namespace
 
 int Sequence::candidates() const {
@@ -52,7 +61,7 @@ std::optional<Sampled> Sequence::write_next(const Row& row, Sequences& branches)
   std::vector<float> untouched;
   if (task.alternatives || may_branch) untouched.assign(row.values.begin(), row.values.end());
   const bool is_masked = is_constrained();
-  if (is_masked) task.constraint->mask(row.values);
+  if (is_masked) follow_constraint([&] { task.constraint->mask(row.values); });
   if (!sampling.entropy) return append(sample(row.values, history.tokens, sampling), untouched, std::nullopt, {});
 
   const std::vector<Token>& pause = sampling.entropy->pause;
@@ -79,7 +88,7 @@ std::optional<Sampled> Sequence::write_next(const Row& row, Sequences& branches)
 // `logits` are the model's own, if they are needed.
 std::optional<Sampled> Sequence::append(Token token, std::span<const float> logits, std::optional<Regime> regime,
                                         const AttentionSignals& attention) {
-  if (task.constraint) task.constraint->accept(token);
+  if (task.constraint) follow_constraint([&] { task.constraint->accept(token); });
   history.tokens.push_back(token);
   has_written = true;
 

@@ -5,12 +5,19 @@
 #include <span>
 #include <vector>
 
+#include "base/error.h"
 #include "engine/generation.h"
 #include "engine/kv_store.h"
 #include "engine/lookup.h"
 #include "model/spec.h"
 
 namespace caravan {
+
+// What a sequence's constraint threw.
+class ConstraintFailure : public Error {
+ public:
+  using Error::Error;
+};
 
 // What a drafter remembers of a sequence.
 struct Guessing {

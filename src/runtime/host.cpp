@@ -147,7 +147,10 @@ std::vector<Event> Ticket::wait(double seconds) {
   order.news.wait_for(lock, std::chrono::duration<double>(seconds), [&] {
     return !order.events.empty() || !order.failure.empty() || order.is_over() || order.is_abandoned;
   });
-  if (order.events.empty() && !order.failure.empty()) fail_for_model(*host_, order.failure);
+  if (order.events.empty() && !order.failure.empty()) {
+    if (order.is_requests_fault) throw Error(order.failure);
+    fail_for_model(*host_, order.failure);
+  }
   return std::exchange(order.events, {});
 }
 

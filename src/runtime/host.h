@@ -40,7 +40,7 @@ struct HostOptions {
   int parallel = 16;            // the most sequences that one model runs together; four times as many requests may wait
   double idle_seconds = 300;    // before an unused model is unloaded
   uint64_t reserved_bytes = 0;  // of the memory budget, for the caller's own use
-  bool refuses_when_full = true;  // otherwise any number of requests may wait
+  bool refuses_when_full = true;  // otherwise any number of requests, and of unread events, may wait
 };
 
 struct HostState;
@@ -64,7 +64,8 @@ class Ticket {
   // Queues the requests, once. They come from `preparer().prepare(request, context())`.
   void start(std::vector<PreparedRequest> requests);
   // What has happened since the last call, or nothing after `seconds`. An event's `sequence` is its request's index.
-  // Events wait here without holding anyone up. Throws ModelFailure, after the events that came before it.
+  // Events wait here without holding anyone up. After the events that came before it, throws ModelFailure, or
+  // Error if the request is at fault.
   std::vector<Event> wait(double seconds);
   // Stops the work, and so ends the waiting. Safe from any thread.
   void abandon();

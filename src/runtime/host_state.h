@@ -57,6 +57,7 @@ struct Order {
 
   std::vector<Event> events;
   std::string failure;
+  bool is_requests_fault = false;  // of that failure
   std::condition_variable news;
 
   bool is_over() const { return has_started && waiting.empty() && running == 0; }

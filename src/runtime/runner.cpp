@@ -9,6 +9,8 @@ namespace caravan {
 namespace {
 
 constexpr double kMemorySeconds = 2;
+// About 16 MiB of events.
+constexpr size_t kMostUnreadTokens = 32'768;
 
 double ratio_or_zero(double part, double whole) { return whole > 0 ? part / whole : 0; }
 
@@ -16,8 +18,11 @@ bool has_work(const Resident& resident) {
   return std::ranges::any_of(resident.orders, [](const auto& order) { return order->has_started; });
 }
 
-void give_up(Order& order, std::string_view why) {
-  if (order.failure.empty()) order.failure = why;
+void give_up(Order& order, std::string_view why, bool is_requests_fault = false) {
+  if (order.failure.empty()) {
+    order.failure = why;
+    order.is_requests_fault = is_requests_fault;
+  }
   order.news.notify_one();
 }
 
@@ -92,11 +97,18 @@ void Runner::note_step(const Work& before, double seconds, double transfer_secon
   add(recent_.transfer_seconds, transfer_seconds);
 }
 
-void Runner::deliver(Totals& totals, Event event) {
+void Runner::deliver(HostState& host, Event event) {
+  Totals& totals = host.totals;
   const auto found = seats_.find(event.sequence);
   Seat& seat = found->second;
   Order& order = *seat.order;
-  if (!event.failure.empty()) return give_up(order, event.failure);
+  if (!event.failure.empty()) return give_up(order, event.failure, event.is_requests_fault);
+  if (host.options.refuses_when_full && order.events.size() == kMostUnreadTokens) {
+    return give_up(order,
+                   fmt::format("the client is more than {} tokens behind its answer; read a stream as it comes",
+                               kMostUnreadTokens),
+                   true);
+  }
   if (!std::exchange(seat.has_answered, true)) {
     totals.first_token_seconds += order.since_start.seconds();
     ++totals.first_tokens;
@@ -143,7 +155,7 @@ void Runner::step(HostState& host, Resident& resident, bool has_readers) {
   }
 
   lock.lock();
-  for (Event& event : events) deliver(host.totals, std::move(event));
+  for (Event& event : events) deliver(host, std::move(event));
   if (model_->is_broken()) resident.is_broken = true;
   drop_abandoned(host, resident);
   host.totals.preemptions += model_->engine().work().preemptions - preemptions;

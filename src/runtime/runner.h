@@ -44,7 +44,7 @@ class Runner {
   void drop_abandoned(HostState& host, Resident& resident);
   std::vector<Admission> admit(HostState& host, const Resident& resident) const;
   std::vector<Event> compute(bool has_readers);
-  void deliver(Totals& totals, Event event);
+  void deliver(HostState& host, Event event);
   void note_step(const Work& before, double seconds, double transfer_seconds);
 
   std::unique_ptr<LoadedModel> model_;

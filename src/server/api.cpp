@@ -1,5 +1,6 @@
 #include "server/api.h"
 
+#include <algorithm>
 #include <chrono>
 #include <mutex>
 
@@ -9,6 +10,7 @@
 #include "chat/dialects/job.h"
 #include "model/pooling.h"
 #include "server/api_models.h"
+#include "server/request_parser.h"
 
 namespace caravan {
 namespace {
@@ -24,6 +26,7 @@ constexpr double kSliceSeconds = 0.05;
 constexpr double kKeepAliveSeconds = 3;
 constexpr size_t kLargeBodyBytes = size_t{64} << 10;
 constexpr size_t kScoreBytes = 230;  // at the peak, while the body is put together
+constexpr size_t kTokenBytes = 32;   // likewise, for its id and the copies of its text
 constexpr std::string_view kModelPath = "/v1/models/";
 
 Dialect dialect_of(const HttpRequest& request) {
@@ -48,6 +51,8 @@ Problem current_problem() {
     throw;
   } catch (const ClientGone&) {
     throw;
+  } catch (const Refusal& refusal) {
+    return {refusal.status, refusal.what()};
   } catch (const dialects::BadField& error) {
     return {.status = 400, .message = error.what(), .field = error.path()};
   } catch (const ContextExceeded& error) {
@@ -68,14 +73,12 @@ Problem current_problem() {
   }
 }
 
-// Parsed, rendered and tokenized, a body takes many times its size, so large ones go through that one at a time.
-Turn wait_for_turn(const HttpRequest& request, HttpResponse& response) {
-  static std::timed_mutex large_bodies;
-  Turn turn(large_bodies, std::defer_lock);
-  while (request.body.size() > kLargeBodyBytes && !turn.try_lock_for(std::chrono::milliseconds(50))) {
-    response.check_client();
-  }
-  return turn;
+bool needs_grammar(const Job& job) {
+  const auto has_tools = [](const dialects::Input& input) {
+    const auto* chat = std::get_if<Chat>(&input);
+    return chat && chat->tools;
+  };
+  return job.settings.schema || !job.settings.grammar.empty() || std::ranges::any_of(job.inputs, has_tools);
 }
 
 // One request, from its route to its last byte.
@@ -143,13 +146,23 @@ class Exchange {
 
   void send(const JsonText& body) { response_.send(200, kJsonType, body.text()); }
 
+  // Parsed, rendered and tokenized, a body takes many times its size, and even a short schema can take megabytes to
+  // compile. So large bodies and grammars go through that one at a time.
+  Turn wait_for_turn() {
+    static std::timed_mutex costly_work;
+    Turn turn(costly_work, std::defer_lock);
+    const bool is_costly = request_.body.size() > kLargeBodyBytes || needs_grammar(job_);
+    while (is_costly && !turn.try_lock_for(std::chrono::milliseconds(50))) response_.check_client();
+    return turn;
+  }
+
   // A model may take minutes to load, so others get the turn meanwhile.
   Ticket enter(std::string_view model, Turn& turn) {
     Ticket ticket = host_.enter(model, [&] {
       turn = {};
       response_.check_client();
     });
-    if (!turn) turn = wait_for_turn(request_, response_);
+    if (!turn) turn = wait_for_turn();
     return ticket;
   }
 
@@ -161,7 +174,7 @@ class Exchange {
     if (!has_method("POST")) return;
     const bool pulls = request_.path == "/api/pull";
     const auto [name, streams] = [&] {
-      const Turn turn = wait_for_turn(request_, response_);
+      const Turn turn = wait_for_turn();
       const auto tree = dialects::parse_body(request_.body);
       const Field body(*tree);
       const Field model = body["name"].is_blank() || !body["model"].is_blank() ? body["model"] : body["name"];
@@ -174,7 +187,7 @@ class Exchange {
   void consult(JsonText (*make)(const Field&, const Preparer&)) {
     if (!has_method("POST")) return;
     send([&] {
-      Turn turn = wait_for_turn(request_, response_);
+      Turn turn = wait_for_turn();
       const auto tree = dialects::parse_body(request_.body);
       const Field body(*tree);
       return make(body, enter(body["model"].string_or(), turn).preparer());
@@ -183,7 +196,7 @@ class Exchange {
 
   void run(Job (*read)(const Field&), std::string_view stream_end = {}) {
     if (!has_method("POST")) return;
-    Turn turn = wait_for_turn(request_, response_);
+    Turn turn = wait_for_turn();
     job_ = read(Field(*dialects::parse_body(request_.body)));
     if (job_.inputs.empty() && job_.keep_alive == 0) {
       host_.unload(job_.model);
@@ -204,8 +217,13 @@ class Exchange {
   bool start(Ticket& ticket) {
     if (!job_.settings.embeds && !job_.inputs.empty()) check_can_write(ticket.spec());
     if (job_.keep_alive) ticket.keep_alive(*job_.keep_alive);
+    response_.hold_memory(job_.writer->vector_bytes(ticket.spec().width), "the embeddings");
     std::vector<PreparedRequest> requests =
-        prepare(job_, ticket.preparer(), ticket.context(), [&] { response_.check_client(); });
+        prepare(job_, ticket.preparer(), ticket.context(), [&](const PreparedRequest& made) {
+          response_.check_client();
+          const auto& constraint = made.generation.constraint;
+          hold_constraint(constraint_bytes_.emplace_back(), constraint ? constraint->bytes() : 0);
+        });
     job_.writer->open(
         {ticket.model_name(), ticket.preparer().tokenizer(), job_.streams, job_.choices, ticket.load_seconds()},
         requests);
@@ -220,7 +238,8 @@ class Exchange {
       for (const Event& event : ticket.wait(kSliceSeconds)) {
         const size_t held = job_.writer->held_scores();
         job_.writer->take(event);
-        hold_scores(job_.writer->held_scores() - held);
+        response_.hold_memory(kTokenBytes + (job_.writer->held_scores() - held) * kScoreBytes, "the answer");
+        hold_constraint(constraint_bytes_[event.sequence], event.constraint_bytes);
       }
       response_.check_client();
       if (!job_.streams || since_written_.seconds() < kKeepAliveSeconds) continue;
@@ -229,10 +248,8 @@ class Exchange {
     }
   }
 
-  void hold_scores(size_t count) {
-    const Charge charge = count == 0 ? Charge::taken : response_.hold_memory(count * kScoreBytes);
-    if (charge == Charge::too_large) fail("the answer's log-probabilities take too much memory; ask for fewer");
-    if (charge == Charge::no_room_now) throw Busy("the server's memory for answers is full; try again shortly");
+  void hold_constraint(size_t& held, size_t now) {
+    if (now > held) response_.hold_memory(now - std::exchange(held, now), "the grammars");
   }
 
   void send_warnings() {
@@ -260,6 +277,7 @@ class Exchange {
   HttpResponse& response_;
   const Dialect dialect_;
   Job job_;
+  std::vector<size_t> constraint_bytes_;  // the most that each of its requests has held
   Stopwatch since_written_;
 };
 

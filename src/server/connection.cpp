@@ -5,7 +5,9 @@
 #include <cassert>
 
 #include "base/encoding.h"
+#include "base/size.h"
 #include "base/stopwatch.h"
+#include "server/request_parser.h"
 
 namespace caravan {
 namespace {
@@ -114,10 +116,16 @@ void SocketResponse::finish() {
   if (is_streaming_ && !framing.is_http_1_0 && !framing.omits_body) connection_.transmit("0\r\n\r\n");
 }
 
-Charge SocketResponse::hold_memory(uint64_t bytes) {
+void SocketResponse::hold_memory(uint64_t bytes, std::string_view what) {
+  const HttpLimits& limits = connection_.limits;
   charge_.add(bytes);
-  if (charge_.estimate() > connection_.limits.one_request_memory) return Charge::too_large;
-  return charge_.take() ? Charge::taken : Charge::no_room_now;
+  if (charge_.estimate() > limits.one_request_memory) {
+    throw Refusal(413, fmt::format("with {}, this request would take over the limit of {} of memory; split it", what,
+                                   format_size(limits.one_request_memory)));
+  }
+  if (charge_.take()) return;
+  throw Refusal(429, fmt::format("the server's memory for requests, {}, is full; try again shortly",
+                                 format_size(limits.all_requests_memory)));
 }
 
 // The end of a connection shows only after the bytes before it, which may be the next request.

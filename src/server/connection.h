@@ -44,7 +44,7 @@ class SocketResponse : public HttpResponse {
   void write(std::string_view bytes) override;
   bool is_streaming() const override { return is_streaming_; }
   void check_client() override;
-  Charge hold_memory(uint64_t bytes) override;
+  void hold_memory(uint64_t bytes, std::string_view what) override;
 
   // Ends a stream, if this is one.
   void finish();

@@ -27,8 +27,6 @@ struct HttpRequest {
 // The client has closed the connection, or has stopped reading for too long.
 struct ClientGone : std::exception {};
 
-enum class Charge { taken, too_large, no_room_now };
-
 // The answer to one request: whole, or as a stream that ends when the handler returns. Every connection has a thread of
 // its own, so calls may block. Any may throw ClientGone.
 class HttpResponse {
@@ -43,8 +41,8 @@ class HttpResponse {
   virtual bool is_streaming() const = 0;
   // Throws ClientGone if it is. Does not block.
   virtual void check_client() = 0;
-  // Charges `bytes` more to this request until it ends, for what its answer gathers. If that fails, it must end.
-  virtual Charge hold_memory(uint64_t bytes) = 0;
+  // Charges `bytes` more to this request until it ends. If they are too many, throws a Refusal that names `what`.
+  virtual void hold_memory(uint64_t bytes, std::string_view what) = 0;
 };
 
 }  // namespace caravan

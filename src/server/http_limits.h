@@ -5,7 +5,7 @@
 
 namespace caravan {
 
-// docs/server.md states each of these.
+// docs/limits.md states each of these.
 struct HttpLimits {
   size_t head_bytes = size_t{32} << 10;  // the request line and the headers
   size_t header_count = 100;

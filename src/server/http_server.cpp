@@ -9,7 +9,6 @@
 #include "base/encoding.h"
 #include "base/log.h"
 #include "base/machine.h"
-#include "base/size.h"
 #include "base/stopwatch.h"
 #include "base/thread.h"
 #include "server/connection.h"
@@ -87,13 +86,7 @@ class HttpServer::Exchange {
     for (const Stopwatch clock;; receive_within(limits().body_seconds, clock, "body")) {
       const size_t known = request_.body.size();
       connection_.input.erase(0, parser_.put_body(connection_.input));
-      const Charge charge = response_.hold_memory(cost.of(std::string_view(request_.body).substr(known)));
-      if (charge == Charge::too_large) {
-        throw Refusal(413, fmt::format("the request's JSON would take over {} of memory to read; send less at a time",
-                                       format_size(limits().one_request_memory)));
-      }
-      if (charge == Charge::no_room_now)
-        throw Refusal(429, "the server's memory for requests is full; try again shortly");
+      response_.hold_memory(cost.of(std::string_view(request_.body).substr(known)), "its JSON");
       if (parser_.is_done()) return;
     }
   }

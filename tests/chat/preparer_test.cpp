@@ -237,7 +237,7 @@ TEST(Requests, PastALimitAreRefused) {
   const auto with_tools = [](const std::string& tools) { return Request{Chat{kQuestion, json(tools)}}; };
   const std::pair<Request, std::string> cases[] = {
       {{.stops = std::vector<std::string>(65, "a")}, "64"},
-      {{.stops = {std::string(1025, 'a')}}, "1024"},
+      {{.stops = {std::string(257, 'a')}}, "256"},
       {{.alternatives = 21}, "0 to 20"},
       {{.schema = kYesOrNo, .grammar = "root ::= \"a\""}, "not both"},
       {{Chat{kQuestion, nullptr, ToolChoice::required}}, "no tools"},

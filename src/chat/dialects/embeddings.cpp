@@ -1,5 +1,6 @@
 // OpenAI's route for embeddings, and Ollama's two.
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
@@ -64,6 +65,13 @@ class EmbeddingWriter final : public Writer {
       body.set("object", "list").set("data", list);
     }
     return body;
+  }
+
+  // A value is held as a float, and as text in both the list and the body.
+  uint64_t vector_bytes(size_t width) const override {
+    const size_t text_bytes = form_ == VectorForm::openai_base64 ? 6 : 13;
+    return vectors_.size() * (dimensions_ == 0 ? width : std::min(width, dimensions_)) *
+           (sizeof(float) + 2 * text_bytes);
   }
 
  private:

@@ -77,7 +77,7 @@ void warn(Job& job, std::string warning) {
 }
 
 std::vector<PreparedRequest> prepare(Job& job, const Preparer& preparer, int context,
-                                     const std::function<void()>& between) {
+                                     const std::function<void(const PreparedRequest&)>& made) {
   const Tokenizer& tokenizer = preparer.tokenizer();
   Request request = std::exchange(job.settings, {});
   std::vector<Input> inputs = std::exchange(job.inputs, {});
@@ -102,13 +102,13 @@ std::vector<PreparedRequest> prepare(Job& job, const Preparer& preparer, int con
     if (request.embeds) input = ids_to_embed(job, std::move(std::get<RawText>(input).text), tokenizer, own_context);
     request.input = std::move(input);
     for (int choice = 0; choice < job.choices; ++choice) {
-      between();
       request.sampling.seed = first_seed + choice;
       Generation& generation = prepared.emplace_back(preparer.prepare(request, context)).generation;
       if (!job.history.empty()) put_history_first(job, generation, tokenizer, context);
       if (own_context < context && !request.embeds) keep_within(own_context, generation);
       tokens += generation.prompt.size();
-      check_totals(generation, prepared.size(), tokens);
+      check_totals(generation, inputs.size() * job.choices, tokens);
+      made(prepared.back());
     }
   }
   return prepared;

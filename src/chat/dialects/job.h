@@ -46,10 +46,10 @@ Job read_ollama_generate(const Field& body);
 Job read_ollama_embed(const Field& body);
 Job read_ollama_embeddings(const Field& body);
 
-// Uses up the job's inputs and settings, and may add warnings. An input's choices lie together. `between` is called
-// before each request, and may throw to give up. Throws as the preparer does.
+// Uses up the job's inputs and settings, and may add warnings. An input's choices lie together. `made` is shown
+// each request, and may throw to give up. Throws as the preparer does.
 std::vector<PreparedRequest> prepare(Job& job, const Preparer& preparer, int context,
-                                     const std::function<void()>& between);
+                                     const std::function<void(const PreparedRequest&)>& made);
 
 // Answers that need no weights: Anthropic's count of a message's prompt, and llama.cpp's two routes.
 JsonText count_tokens(const Field& body, const Preparer& preparer);

@@ -51,6 +51,8 @@ class Writer {
   // Ends a stream early.
   virtual void abort(const Problem& problem) { emit(error_body(Dialect::openai, problem)); }
   std::vector<Frame> take_frames() { return std::exchange(frames_, {}); }
+  // The memory that the answer's vectors will take at the peak, for a model of that width.
+  virtual uint64_t vector_bytes(size_t /*width*/) const { return 0; }
   // How many log-probabilities have been gathered, and not sent as they came.
   size_t held_scores() const { return held_scores_; }
 

@@ -72,6 +72,7 @@ class Automaton {
   // Renews the allowance of work. If much has built up, forgets every state but `kept`, which it renumbers, and
   // returns true.
   bool begin_step(std::span<State> kept);
+  size_t bytes() const;
 
  private:
   static constexpr State kUnknown = 0xFFFF;
@@ -96,7 +97,6 @@ class Automaton {
   void call(Closure& closure, Frame done);
   State intern(std::vector<Item> items);
   void spend(size_t work);
-  size_t bytes() const;
 
   const Grammar::Rules* rules_;
   SetPool<Item> states_;

@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 #include <ranges>
+#include <span>
 #include <unordered_map>
 
 #include "base/encoding.h"
@@ -238,6 +239,11 @@ Grammar Grammar::from_gbnf(std::string_view source) {
   }
   rules->nodes.shrink_to_fit();
   return Grammar(std::move(rules));
+}
+
+size_t Grammar::bytes() const {
+  return std::span(rules_->nodes).size_bytes() + std::span(rules_->rule_starts).size_bytes() +
+         std::span(rules_->byte_sets).size_bytes() + std::span(rules_->token_sets).size_bytes();
 }
 
 }  // namespace caravan

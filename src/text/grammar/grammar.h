@@ -19,6 +19,8 @@ class Grammar {
   // GBNF, starting at the rule `root`. `<[12]>` is the token with that id. Throws, naming the line and the fault.
   static Grammar from_gbnf(std::string_view source);
 
+  size_t bytes() const;
+
   struct Rules;
   const Rules& rules() const { return *rules_; }
 

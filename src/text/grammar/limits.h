@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-// What one grammar, schema or matcher may take. docs/constraints.md states each.
+// What one grammar, schema or matcher may take. docs/limits.md states each.
 namespace caravan::grammar {
 
 inline constexpr size_t kMaxSourceBytes = size_t{2} << 20;

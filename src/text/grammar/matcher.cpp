@@ -185,4 +185,9 @@ bool Matcher::accept(std::string_view bytes) {
 
 bool Matcher::is_complete() const { return state_->automaton.is_complete(state_->current); }
 
+size_t Matcher::bytes() const {
+  const size_t mask_bytes = std::span(state_->named.words).size_bytes();
+  return state_->grammar.bytes() + state_->automaton.bytes() + (1 + state_->masks.size()) * mask_bytes;
+}
+
 }  // namespace caravan

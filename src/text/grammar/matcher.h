@@ -33,6 +33,8 @@ class Matcher {
   bool accept(Token token);
   bool accept(std::string_view bytes);
   bool is_complete() const;
+  // The memory that it holds now, with its grammar.
+  size_t bytes() const;
 
  private:
   struct State;
