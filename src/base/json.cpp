@@ -15,7 +15,9 @@ namespace caravan {
 namespace {
 
 constexpr size_t kMaxDepth = 128;
-constexpr uint64_t kMaxFileBytes = uint64_t{256} << 20;
+// A value takes up to a hundred times its text. A vocabulary of 262,144 tokens, or an index of as many tensors, fits.
+constexpr size_t kMaxValues = 1'000'000;
+constexpr uint64_t kMaxFileBytes = uint64_t{32} << 20;
 
 // The parser knows none of Python's three words, so it is shown numbers that no file holds in their place.
 struct PythonNumber {
@@ -96,6 +98,7 @@ class Builder final : public nlohmann::json_sax<Json> {
   };
 
   bool add(Json value) {
+    if (++values_ > kMaxValues) fail("{} has more than the limit of {} JSON values", source_, kMaxValues);
     open_.back().values.push_back(std::move(value));
     return true;
   }
@@ -115,6 +118,7 @@ class Builder final : public nlohmann::json_sax<Json> {
   std::string_view text_;
   std::string_view source_;
   std::vector<Container> open_;  // the first holds the result
+  size_t values_ = 0;
 };
 
 }  // namespace

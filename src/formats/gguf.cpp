@@ -120,7 +120,10 @@ class Part {
   StoredTensor read_tensor(uint64_t alignment) {
     StoredTensor tensor{.name = reader_.text()};
     const auto axes = reader_.number<uint32_t>();
-    if (axes > kMaxAxes) reader_.fail_damaged(fmt::format("tensor '{}' has {} axes", printable(tensor.name), axes));
+    if (axes > kMaxAxes) {
+      reader_.fail_damaged(
+          fmt::format("tensor '{}' has {} axes, and the limit is {}", printable(tensor.name), axes, kMaxAxes));
+    }
     // The file lists the innermost axis first.
     tensor.info.shape.resize(axes);
     for (uint32_t axis = axes; axis > 0; --axis) tensor.info.shape[axis - 1] = reader_.number<int64_t>();

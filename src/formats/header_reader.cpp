@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t kBufferBytes = 1 << 16;
 // The largest vocabularies in use take about 40 MiB.
-constexpr uint64_t kMaxHeaderMemory = uint64_t{256} << 20;
+constexpr uint64_t kMaxHeaderMemory = uint64_t{128} << 20;
 
 }  // namespace
 
@@ -28,7 +28,9 @@ std::string HeaderReader::bytes(uint64_t length) {
 
 void HeaderReader::expect(uint64_t count, size_t least_file_bytes, size_t memory_bytes) {
   // Tested first, so that the products below cannot overflow.
-  if (count > kMaxHeaderMemory) fail_damaged(fmt::format("it claims a length of {}", count));
+  if (count > kMaxHeaderMemory) {
+    fail_damaged(fmt::format("it claims a length of {}, past the limit of {}", count, format_size(kMaxHeaderMemory)));
+  }
   if (count * least_file_bytes > file_.size() - position()) {
     throw HeaderCutOff(fmt::format("{} is cut off: it ends inside its header, after {}; download it again",
                                    file_.path().string(), format_size(file_.size())));

@@ -113,7 +113,7 @@ class Checkpoint {
     ModelArguments numbers;
     const Pickled* given = pickle_->root().find("model_args");
     if (given == nullptr || given->kind != Kind::dict) return numbers;
-    require(given->items.size() <= 2 * kMostArguments, "model_args is too long");
+    if (given->items.size() / 2 > kMostArguments) fail("{} has more than {} model_args", path_, kMostArguments);
     for (size_t at = 0; at < given->items.size(); at += 2) {
       const Pickled& value = *given->items[at + 1];
       if (value.kind == Kind::none) continue;
@@ -216,7 +216,8 @@ class Checkpoint {
   }
 
   const std::string& text(const Pickled& value) const {
-    require(value.kind == Kind::text && value.text.size() <= kLongestTensorName, "a name is not a short text");
+    require(value.kind == Kind::text, "a name is not a text");
+    if (value.text.size() > kLongestTensorName) fail("{} has a name of more than {} bytes", path_, kLongestTensorName);
     return value.text;
   }
 
@@ -228,7 +229,8 @@ class Checkpoint {
 
   std::vector<int64_t> counts(const Pickled& value) const {
     const Pickled& list = value.kind == Kind::call && value.text == "torch.Size" ? item(value, 0) : value;
-    require(list.kind == Kind::list && list.items.size() <= kMostAxes, "a tensor has an impossible shape");
+    require(list.kind == Kind::list, "a tensor has an impossible shape");
+    if (list.items.size() > kMostAxes) fail("{} has a tensor of more than {} axes", path_, kMostAxes);
     std::vector<int64_t> numbers;
     numbers.reserve(list.items.size());
     for (const Pickled* number : list.items) numbers.push_back(count(*number));

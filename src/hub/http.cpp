@@ -146,7 +146,9 @@ HttpReply HttpClient::get(const HttpGet& request) {
     const char* next = nullptr;
     curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &next);
     if (reply.status / 100 != 3 || next == nullptr) return reply;
-    if (redirects == kMaxRedirects) fail("{} redirects without end; check HF_ENDPOINT and any proxy", reply.host);
+    if (redirects == kMaxRedirects) {
+      fail("{} redirects more than {} times; check HF_ENDPOINT and any proxy", reply.host, kMaxRedirects);
+    }
     url = next;
   }
 }

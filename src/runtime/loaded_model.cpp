@@ -21,7 +21,7 @@
 namespace caravan {
 namespace {
 
-constexpr uint64_t kMostTemplateBytes = uint64_t{4} << 20;
+constexpr uint64_t kMostTemplateBytes = uint64_t{1} << 20;
 
 std::optional<std::string> read_template(const std::optional<Path>& path) {
   if (!path) return std::nullopt;

@@ -14,7 +14,7 @@ using jinja::Kind;
 using jinja::Value;
 using Texts = std::map<std::string, std::string>;
 
-constexpr uint64_t kMaxTemplateFileBytes = uint64_t{64} << 20;
+constexpr uint64_t kMaxTemplateFileBytes = jinja::kMaxSourceBytes;
 
 // An empty dict if there is no such file.
 Value read_object(const Path& path) {

@@ -126,7 +126,7 @@ TEST_F(Gguf, RefusesBadKeys) {
 TEST_F(Gguf, ACountThatFitsTheFileButNotMemoryIsRefused) {
   const Path path = scratch_.write("m.gguf", Sample().list("k", kU8, 200'000'000, "").bytes());
   std::filesystem::resize_file(path, 300'000'000);
-  EXPECT_ERROR(open_gguf(path), "limit of 256 MiB");
+  EXPECT_ERROR(open_gguf(path), "limit of 128 MiB");
 }
 
 TEST_F(Gguf, RefusesBadTensors) {

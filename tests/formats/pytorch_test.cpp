@@ -146,8 +146,8 @@ TEST_F(Pytorch, DepthCyclesAndRepeatsAreBounded) {
       open_one(repeated("ctorch._utils\n_rebuild_parameter\n", 9) + tensor(0, {1}, {1}) + repeated("\x85R", 9)),
       "wrapped too deeply");
   EXPECT_ERROR(open(archive("ctorch\nSize\nq\1(" + repeated("N", 100'000) + "tq\2" + repeated("h\1h\2R", 100'000))),
-               "limit of 256 MiB");
-  EXPECT_ERROR(open(archive(repeated("(", 4'000'000))), "limit of 256 MiB");
+               "limit of 128 MiB");
+  EXPECT_ERROR(open(archive(repeated("(", 4'000'000))), "limit of 128 MiB");
 }
 
 TEST_F(Pytorch, AFileCutAnywhereSaysSo) {

@@ -18,7 +18,10 @@ constexpr size_t kStoreWork = 12;
 static_assert(kMaxMatcherBytes / (256 * sizeof(Automaton::State)) < 0xFFFF, "states must fit their type");
 
 [[noreturn]] void fail_as_too_ambiguous() {
-  fail("following the grammar takes too much memory; make it less ambiguous or less deeply nested");
+  fail(
+      "following the grammar takes more than {} MiB of memory, or {} MiB for the rules that are open; make it less "
+      "ambiguous or less deeply nested",
+      kMaxMatcherBytes >> 20, kTidyBytes >> 20);
 }
 
 }  // namespace
@@ -150,7 +153,9 @@ Automaton::State Automaton::intern(std::vector<Item> items) {
 
 void Automaton::spend(size_t work) {
   work_ += work;
-  if (work_ > kMaxStepWork) fail("following the grammar takes too much work for one token; make it less ambiguous");
+  if (work_ > kMaxStepWork) {
+    fail("following the grammar takes more than {} steps for one token; make it less ambiguous", kMaxStepWork);
+  }
 }
 
 size_t Automaton::bytes() const { return table_.size() * sizeof(State) + states_.bytes() + contexts_.bytes(); }

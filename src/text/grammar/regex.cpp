@@ -106,7 +106,9 @@ class RegexParser : Scanner {
     const auto is_term = [](const Piece& part) { return part.kind == Kind::term; };
     if (!std::ranges::all_of(whole.parts, is_term)) {
       // Each of these can nest the term once more, and terms are walked by recursion.
-      if (++groups_with_assertions_ > kMaxNesting) fail("it has too many anchors and lookaheads");
+      if (++groups_with_assertions_ > kMaxNesting) {
+        fail("it has more than {} groups with anchors or lookaheads", kMaxNesting);
+      }
       return whole;
     }
     return {Kind::term, before(whole, Terms::kEmpty, Place::later)};

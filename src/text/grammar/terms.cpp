@@ -9,8 +9,11 @@
 namespace caravan::grammar {
 namespace {
 
-[[noreturn]] void fail_as_too_complex() {
-  fail("the schema is too complex to enforce; simplify its patterns, bounds and unions, or split it");
+[[noreturn]] void fail_as_too_complex(size_t limit, std::string_view unit) {
+  fail(
+      "the schema is too complex to enforce: it takes more than {} {}; simplify its patterns, bounds and unions, or "
+      "split it",
+      limit, unit);
 }
 
 void drop_dead_ends(Dfa& dfa) {
@@ -42,12 +45,12 @@ Terms::Terms() {
 
 void Terms::spend(size_t work) {
   work_ += work;
-  if (work_ > kMaxSchemaWork) fail_as_too_complex();
+  if (work_ > kMaxSchemaWork) fail_as_too_complex(kMaxSchemaWork, "steps");
 }
 
 Term Terms::intern(Form form, bool has_empty) {
   spend(4 + form.parts.size() + form.set.ranges().size());
-  if (forms_.size() == kMaxTerms) fail_as_too_complex();
+  if (forms_.size() == kMaxTerms) fail_as_too_complex(kMaxTerms, "terms");
   const auto [found, is_new] = numbers_.try_emplace(std::move(form), forms_.size());
   if (is_new) {
     forms_.push_back(&found->first);
@@ -171,7 +174,7 @@ Dfa Terms::automaton(Term term) {
   std::vector<Term> found = {term};
   std::map<Term, uint32_t> states = {{term, 0}};
   for (size_t state = 0; state < found.size(); ++state) {
-    if (found.size() > kMaxPatternStates) fail_as_too_complex();
+    if (found.size() > kMaxPatternStates) fail_as_too_complex(kMaxPatternStates, "states");
     std::vector<uint32_t> cuts = {0, CharSet::kLast + 1};
     find_cuts(found[state], cuts);
     std::ranges::sort(cuts);

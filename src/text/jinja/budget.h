@@ -16,9 +16,9 @@ constexpr int kMaxValueDepth = 300;
 
 // What one render may use.
 struct Limits {
-  uint64_t steps = 50'000'000;
-  size_t string_bytes = size_t{64} << 20;  // any one string, the output included
-  size_t memory_bytes = size_t{256} << 20;
+  uint64_t steps = 20'000'000;
+  size_t string_bytes = size_t{32} << 20;  // any one string, the output included
+  size_t memory_bytes = size_t{128} << 20;
 };
 
 class LimitError : public Error {
