@@ -244,7 +244,7 @@ def test_a_failure_in_mid_stream_reaches_the_client(api):
     assert next(stream).choices[0].text == "a"
     with pytest.raises(openai.APIError, match="no token that the grammar allows"):
         next(stream)
-    with pytest.raises(openai.InternalServerError):
+    with pytest.raises(openai.BadRequestError):
         api.openai.completions.create(**dead_end)
 
 

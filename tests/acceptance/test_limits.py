@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 import pytest
-from limit_cases import CASES, COMPLETIONS, ELSEWHERE, ROOT, completion
-from limit_rig import TOKENIZER, Rig
+from limit_cases import CASES, ELSEWHERE, ROOT
+from limit_rig import Rig
 
 MOST_BYTES = 200e6
 UNITS = {"KiB": 1 << 10, "MiB": 1 << 20, "": 1}
@@ -61,10 +61,3 @@ def test_limit(rig, case, record_property):
     if case.tries_edge:
         edge = case.send(rig, limit)
         assert case.words not in edge.message and edge.status in (0, 1, 200, 400), edge.message
-
-
-def test_a_grammar_that_no_token_can_follow_is_the_requests_fault(rig):
-    vocabulary = {"Z!" if token == "Z" else token: id for token, id in TOKENIZER["model"]["vocab"].items()}
-    without_z = {"tokenizer.json": TOKENIZER | {"model": TOKENIZER["model"] | {"vocab": vocabulary}}}
-    refusal = rig.post(COMPLETIONS, completion(grammar='root ::= "xZ"', max_tokens=9), without_z)
-    assert refusal.status == 400 and "no token that the grammar allows" in refusal.message
