@@ -16,7 +16,7 @@ std::string variable(std::initializer_list<const char*> names) {
 }
 
 Path user_folder() {
-  if (const std::string home = variable({"HOME"}); !home.empty()) return home;
+  if (std::string home = variable({"HOME"}); !home.empty()) return home;
   passwd entry{};
   passwd* user = nullptr;
   char texts[4096];
