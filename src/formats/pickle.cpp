@@ -55,6 +55,7 @@ enum class Opcode : uint8_t {
 };
 
 constexpr size_t kLongestName = 256;
+constexpr size_t kMostArguments = 16;
 constexpr std::string_view kOrderedDict = "collections.OrderedDict";
 
 constexpr std::string_view kTensorGlobals[] = {
@@ -245,6 +246,7 @@ class Unpickler {
       reader_.fail_damaged("a pickled call has no function or no arguments");
     if (function->text == kOrderedDict && arguments->items.empty()) return push({.kind = Kind::dict});
     // Both are copied, and the memo lets a few bytes ask for that again and again.
+    if (arguments->items.size() > kMostArguments) reader_.fail_damaged("a pickled call has too many arguments");
     reader_.expect(function->text.size() + arguments->items.size() * sizeof(void*), 0, 1);
     push({.kind = Kind::call, .text = function->text, .items = arguments->items});
   }

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <utility>
 
+#include "text/tokenizer_limits.h"
 #include "text/unicode.h"
 
 namespace caravan {
@@ -53,6 +54,7 @@ AddedTokenMatcher::AddedTokenMatcher(const std::vector<AddedToken>& tokens, bool
                                      const std::vector<Normalizer>& normalizers) {
   for (const AddedToken& token : tokens) {
     if (token.normalized != normalized) continue;
+    check_token_size(token.content);
     Passage pattern{token.content, std::vector<bool>(token.content.size(), true)};
     if (normalized && !token.verbatim) normalize(normalizers, pattern);
     if (pattern.text.empty()) continue;

@@ -32,6 +32,10 @@ void Bpe::add_merge(std::string_view left, std::string_view right) {
   const std::optional<Token> id = vocabulary_.find(joined_.assign(left).append(right));
   if (!id)
     fail("the merge of '{}' and '{}' makes a token that is not in the vocabulary", printable(left), printable(right));
+  // A repeated merge replaces the earlier one, so that no token has more merges than bytes.
+  uint32_t* link = &ranks_[*id];
+  while (*link != kNone && merges_[*link].left_size != left.size()) link = &merges_[*link].next;
+  if (*link != kNone) *link = merges_[*link].next;
   merges_.push_back({static_cast<uint32_t>(left.size()), ranks_[*id]});
   ranks_[*id] = static_cast<uint32_t>(merges_.size() - 1);
 }

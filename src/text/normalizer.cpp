@@ -6,11 +6,12 @@
 #include <utility>
 
 #include "base/error.h"
+#include "text/tokenizer_limits.h"
 
 namespace caravan {
 namespace {
 
-// Far above what real normalizers make of the longest text accepted; a chain of replacements could fill the memory.
+// Far above what real normalizers make of the longest text accepted.
 constexpr size_t kMaxNormalizedBytes = size_t{1} << 28;
 
 bool is_ascii(char byte) { return static_cast<uint8_t>(byte) < 0x80; }
@@ -136,7 +137,11 @@ Normalizer strip_normalizer(bool left, bool right) {
 }
 
 void normalize(const std::vector<Normalizer>& stages, Passage& passage) {
-  for (const Normalizer& stage : stages) stage(passage);
+  const size_t given = passage.text.size();
+  for (const Normalizer& stage : stages) {
+    stage(passage);
+    check_growth("normalizers", given, passage.text.size());
+  }
 }
 
 }  // namespace caravan

@@ -11,6 +11,7 @@
 
 #include "base/encoding.h"
 #include "base/error.h"
+#include "text/tokenizer_limits.h"
 #include "text/unicode.h"
 
 namespace caravan {
@@ -153,7 +154,8 @@ class Searcher {
   // PCRE2's result; on success `match` is set. `text` is valid UTF-8.
   int search(const pcre2_code* code, std::string_view text, size_t from, ByteRange& match) {
     // The limits grow with the text, so that a long run passes and a pattern that explodes does not.
-    const size_t steps = std::min<size_t>(10'000'000 + 100 * text.size(), UINT32_MAX);
+    const size_t to_backtrack = std::min<size_t>(10'000 + 10 * text.size() * text.size(), 10'000'000);
+    const size_t steps = std::min<size_t>(to_backtrack + 100 * text.size(), UINT32_MAX);
     pcre2_set_match_limit(context_.get(), static_cast<uint32_t>(steps));
     const auto run = [&] {
       return pcre2_match(code, reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from, PCRE2_NO_UTF_CHECK,
@@ -220,12 +222,15 @@ class Pattern::Compiled {
 
 Pattern Pattern::literal(std::string_view text) {
   if (text.empty()) fail("a tokenizer stage looks for the empty string, which is not supported");
+  check_token_size(text);
   Pattern pattern;
   pattern.literal_ = text;
   return pattern;
 }
 
 Pattern Pattern::regex(std::string_view source) {
+  if (source.size() > kMaxSplitPatternBytes)
+    fail("the tokenizer has a pattern of {} bytes, and the limit is {}", source.size(), kMaxSplitPatternBytes);
   Pattern pattern;
   pattern.compiled_ = std::make_shared<const Compiled>(source);
   return pattern;

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "text/tokenizer_limits.h"
 #include "text/tokenizer_parts.h"
 #include "text/unicode.h"
 
@@ -16,6 +17,7 @@ constexpr size_t kMaxTextBytes = size_t{64} << 20;
 int token_count(const TokenizerSpec& spec) {
   int count = spec.bpe.vocabulary().size();
   for (const AddedToken& token : spec.added) count = std::max(count, token.id + 1);
+  check_highest_id(count - 1, spec.bpe.vocabulary().size() + spec.added.size());
   return count;
 }
 
@@ -37,7 +39,11 @@ StringList decode_each_token(const TokenizerSpec& spec) {
       piece = matched.text;
     }
     if (!piece.empty() && (token == nullptr || !spec.added_are_plain)) {
-      for (const Decoder::Step& step : spec.pipeline.decoder.steps) step(piece);
+      const size_t given = piece.size();
+      for (const Decoder::Step& step : spec.pipeline.decoder.steps) {
+        step(piece);
+        check_growth("decoders", given, piece.size());
+      }
     }
     // An added "café" only looks like byte-level spelling.
     if (token != nullptr && spelling.empty() && unicode::valid_prefix(piece) < piece.size()) piece = token->content;
@@ -67,13 +73,17 @@ SpecialTokens gather_special_tokens(const TokenizerSpec& spec) {
   const auto has = [&](std::string_view content) {
     return std::ranges::any_of(spec.added, [&](const AddedToken& token) { return token.content == content; });
   };
+  const bool has_turns = has("<turn|>");
+  const bool has_return = has("<|return|>");
+  std::vector<bool> ends_only_a_message(count);
   for (const AddedToken& token : spec.added) {
     // Gemma 4 waits for a tool's result by opening it.
-    if (is_well_known_end(token.content) || (token.content == "<|tool_response>" && has("<turn|>")))
+    if (is_well_known_end(token.content) || (token.content == "<|tool_response>" && has_turns))
       special.end.push_back(token.id);
     // Where <|return|> ends a reply, <|end|> only ends one of its messages, whatever a converter has made of it.
-    if (token.content == "<|end|>" && has("<|return|>")) std::erase(special.end, token.id);
+    if (token.content == "<|end|>" && has_return) ends_only_a_message[token.id] = true;
   }
+  std::erase_if(special.end, [&](Token id) { return ends_only_a_message[id]; });
   std::sort(special.end.begin(), special.end.end());
   special.end.erase(std::unique(special.end.begin(), special.end.end()), special.end.end());
   return special;

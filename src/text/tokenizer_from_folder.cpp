@@ -17,6 +17,7 @@
 #include "text/tiktoken.h"
 #include "text/tokenizer_files.h"
 #include "text/tokenizer_json.h"
+#include "text/tokenizer_limits.h"
 #include "text/tokenizer_parts.h"
 
 namespace caravan {
@@ -54,6 +55,7 @@ Vocabulary order_by_id(const BpeTables& tables) {
   std::vector<uint32_t> index_of;
   for (uint32_t index = 0; index < tables.ids.size(); ++index) {
     const size_t id = checked_id(tables.ids[index]);
+    check_highest_id(id, tables.ids.size());
     if (id >= index_of.size()) index_of.resize(id + 1, kUnused);
     if (index_of[id] != kUnused) fail("two tokens have the id {}", id);
     index_of[id] = index;
@@ -76,6 +78,7 @@ WordPiece read_word_piece(const Json& model, const Vocabulary& vocabulary) {
   const WordPiece usual;
   const WordPiece read{*id, model.value("continuing_subword_prefix", usual.prefix),
                        model.value("max_input_chars_per_word", usual.most_characters)};
+  check_token_size(read.prefix);
   // Spelling a word takes time that grows with the square of its length.
   if (read.most_characters > kMostWordCharacters) fail("max_input_chars_per_word is over {}", kMostWordCharacters);
   return read;
@@ -179,15 +182,20 @@ std::optional<Token> find_token(const std::string& content, const TokenizerSpec&
   return token != spec.added.end() ? token->id : spec.bpe.vocabulary().find(content);
 }
 
+// Names of no token are passed over.
+void make_special(std::set<std::string> names, TokenizerSpec& spec) {
+  names.erase("");
+  for (AddedToken& token : spec.added) token.special |= names.erase(token.content) > 0;
+  for (const std::string& name : names) {
+    if (const std::optional<Token> id = spec.bpe.vocabulary().find(name))
+      spec.added.push_back({.id = *id, .content = name, .special = true});
+  }
+}
+
 // Finds the token that a setting names, and makes it special.
 std::optional<Token> adopt_named_token(const Json& setting, TokenizerSpec& spec) {
-  const std::string content = token_name(setting);
-  const std::optional<Token> id = find_token(content, spec);
-  if (!id) return std::nullopt;
-  const auto token = std::ranges::find(spec.added, content, &AddedToken::content);
-  (token != spec.added.end() ? *token : spec.added.emplace_back(AddedToken{.id = *id, .content = content})).special =
-      true;
-  return id;
+  make_special({token_name(setting)}, spec);
+  return find_token(token_name(setting), spec);
 }
 
 // A setting such as `eos_token_id` holds one id or a list.
@@ -321,10 +329,12 @@ void add_listed_tokens(const Path& folder, const Settings& settings, TokenizerSp
   }
   spec.added.clear();
   for (auto& [id, token] : added) spec.added.push_back(std::move(token));
+  std::set<std::string> names;
   for (const Json* file : {&settings.tokenizer_config, &settings.special_tokens_map}) {
-    for (const char* key : {"unk_token", "pad_token"}) adopt_named_token(member(*file, key), spec);
-    for (const Json& name : member(*file, "additional_special_tokens")) adopt_named_token(name, spec);
+    for (const char* key : {"unk_token", "pad_token"}) names.insert(token_name(member(*file, key)));
+    for (const Json& name : member(*file, "additional_special_tokens")) names.insert(token_name(name));
   }
+  make_special(std::move(names), spec);
 }
 
 std::string read_vocabulary_file(const TokenizerFile& file) {

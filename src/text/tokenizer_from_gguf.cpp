@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -147,6 +148,7 @@ void read_added_tokens(const Metadata& metadata, TokenizerSpec& spec) {
     fail("tokenizer.ggml.token_type has {} entries for {} tokens; the file is damaged", types->size(),
          vocabulary.size());
   }
+  const std::set<int64_t> named_ends(spec.end.begin(), spec.end.end());
   for (Token id = 0; id < vocabulary.size(); ++id) {
     using enum TokenType;
     const TokenType type = types != nullptr ? static_cast<TokenType>((*types)[id]) : normal;
@@ -155,7 +157,7 @@ void read_added_tokens(const Metadata& metadata, TokenizerSpec& spec) {
       continue;
     }
     AddedToken token{.id = id, .special = type == control || type == unknown};
-    const bool named = id == spec.bos || id == spec.eos || std::count(spec.end.begin(), spec.end.end(), id) > 0;
+    const bool named = id == spec.bos || id == spec.eos || named_ends.contains(id);
     const bool ends = is_well_known_end(vocabulary[id]);
     if (!token.special && type != user_defined && !named && !ends) continue;
     token.content = vocabulary[id];
@@ -181,7 +183,9 @@ void read_token_flags(const Metadata& metadata, std::vector<AddedToken>& added) 
     if (token == added.end() || token->id != (*pairs)[at]) continue;
     for (size_t bit = 0; bit < std::size(kTokenFlags); ++bit)
       (*token).*kTokenFlags[bit] = ((*pairs)[at + 1] >> bit & 1) != 0;
-    if (token->verbatim) token->content = with_markers(token->content);
+  }
+  for (AddedToken& token : added) {
+    if (token.verbatim) token.content = with_markers(token.content);
   }
 }
 

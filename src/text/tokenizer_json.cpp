@@ -8,6 +8,7 @@
 #include "base/encoding.h"
 #include "base/error.h"
 #include "text/bert_pipeline.h"
+#include "text/tokenizer_limits.h"
 #include "text/unicode.h"
 
 namespace caravan {
@@ -123,6 +124,8 @@ class DocumentBuilder {
 
 // Pre-tokenizers nest one call deeper for each stage.
 constexpr size_t kMaxStages = 32;
+// Of pre-tokenizers that may double a word's bytes.
+constexpr size_t kMaxRespellings = 2;
 
 // Lists the stages under `stage`, with sequences opened.
 void flatten(const Json& stage, const char* list_key, std::vector<const Json*>& stages) {
@@ -142,6 +145,23 @@ std::vector<const Json*> stages_of(const Json& stage, const char* list_key) {
 }
 
 std::string text_of(const Json& stage, const char* key) { return stage.at(key).get<std::string>(); }
+
+std::string inserted_text(const Json& stage, const char* key) {
+  std::string text = text_of(stage, key);
+  if (text.size() > kMaxInsertedBytes)
+    fail("a stage's '{}' has {} bytes, and the limit is {}", key, text.size(), kMaxInsertedBytes);
+  return text;
+}
+
+bool is_one_character(std::string_view text) {
+  return !text.empty() && unicode::first_character(text).size == text.size();
+}
+
+std::string space_marker(const Json& stage) {
+  std::string marker = text_of(stage, "replacement");
+  if (!is_one_character(marker)) fail("Metaspace's replacement '{}' is not one character", printable(marker));
+  return marker;
+}
 
 Pattern read_pattern(const Json& stage) {
   const Json& pattern = stage.at("pattern");
@@ -183,8 +203,8 @@ Normalizer read_normalizer(const Json& stage) {
   if (type == "NFKD") return unicode_normalizer(unicode::Form::nfkd);
   if (type == "Lowercase") return lowercase_normalizer();
   if (type == "BertNormalizer") return bert_normalizer(read_bert_options(stage));
-  if (type == "Prepend") return prepend_normalizer(text_of(stage, "prepend"));
-  if (type == "Replace") return replace_normalizer(read_pattern(stage), text_of(stage, "content"));
+  if (type == "Prepend") return prepend_normalizer(inserted_text(stage, "prepend"));
+  if (type == "Replace") return replace_normalizer(read_pattern(stage), inserted_text(stage, "content"));
   if (type == "Strip") return strip_normalizer(stage.value("strip_left", true), stage.value("strip_right", true));
   fail("the normalizer '{}' is not supported", printable(type));
 }
@@ -196,8 +216,7 @@ void read_pre_tokenizer(const Json& stage, std::vector<PreTokenizer>& out) {
   } else if (type == "ByteLevel") {
     out.push_back(byte_level_stage(stage.value("add_prefix_space", true), stage.value("use_regex", true)));
   } else if (type == "Metaspace") {
-    out.push_back(
-        metaspace_stage(text_of(stage, "replacement"), read_prepend_scheme(stage), stage.value("split", true)));
+    out.push_back(metaspace_stage(space_marker(stage), read_prepend_scheme(stage), stage.value("split", true)));
   } else if (type == "Digits") {
     out.push_back(digits_stage(stage.value("individual_digits", false)));
   } else if (type == "Punctuation") {
@@ -216,10 +235,7 @@ void read_pre_tokenizer(const Json& stage, std::vector<PreTokenizer>& out) {
   }
 }
 
-bool replaces_one_character(const Json& stage) {
-  const std::string text = stage.at("pattern").value("String", "");
-  return !text.empty() && unicode::first_character(text).size == text.size();
-}
+bool replaces_one_character(const Json& stage) { return is_one_character(stage.at("pattern").value("String", "")); }
 
 Decoder read_decoder(const Json& declared) {
   // Without a decoder, tokens are joined with spaces.
@@ -241,7 +257,7 @@ Decoder read_decoder(const Json& declared) {
     } else if (type == "ByteFallback" && !joined) {
       decoder.steps.push_back(byte_fallback_decoder());
     } else if (type == "Replace" && (!joined || replaces_one_character(*stage))) {
-      decoder.steps.push_back(replace_decoder(read_pattern(*stage), text_of(*stage, "content")));
+      decoder.steps.push_back(replace_decoder(read_pattern(*stage), inserted_text(*stage, "content")));
     } else if (type == "Metaspace" && !joined) {
       decoder.steps.push_back(replace_decoder(Pattern::literal(text_of(*stage, "replacement")), " "));
       if (read_prepend_scheme(*stage) != PrependScheme::never) {
@@ -271,7 +287,11 @@ TextPipeline read_pipeline(const Json& document) {
   for (const Json* stage : stages_of(member(document, "normalizer"), "normalizers")) {
     pipeline.normalizers.push_back(read_normalizer(*stage));
   }
+  size_t respellings = 0;
   for (const Json* stage : stages_of(member(document, "pre_tokenizer"), "pretokenizers")) {
+    const bool respells = stage->at("type") == "ByteLevel" || stage->at("type") == "Metaspace";
+    if (respells && ++respellings > kMaxRespellings)
+      fail("it declares more than {} ByteLevel or Metaspace pre-tokenizers", kMaxRespellings);
     read_pre_tokenizer(*stage, pipeline.pre_tokenizers);
   }
   pipeline.decoder = read_decoder(member(document, "decoder"));

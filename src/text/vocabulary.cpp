@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "text/tokenizer_limits.h"
 
 namespace caravan {
 namespace {
@@ -33,6 +34,7 @@ Vocabulary::Vocabulary(StringList spellings) : spellings_(std::move(spellings)) 
   slots_.resize(std::bit_ceil(spellings_.size() * 2));
   for (Token id = 0; id < size(); ++id) {
     if (spellings_[id].empty()) continue;
+    check_token_size(spellings_[id]);
     longest_ = std::max(longest_, spellings_[id].size());
     const auto [slot, tag] = probe(spellings_[id]);
     if (slots_[slot] == 0) slots_[slot] = tag | static_cast<uint32_t>(id + 1);
