@@ -25,7 +25,7 @@ constexpr size_t kPeakSpan = 64;
 
 RowReadout candidates_of(std::span<const float> logits, Token first, int count) {
   const auto spans = static_cast<int>((logits.size() + kPeakSpan - 1) / kPeakSpan);
-  if (count == 0 || spans < 2 * count) return {{}, {logits.begin(), logits.end()}};
+  if (count == 0 || spans / 2 < count) return {{}, {logits.begin(), logits.end()}};
   // At least `count` logits reach the count-th highest peak.
   std::vector<float> peaks;
   for (size_t start = 0; start < logits.size(); start += kPeakSpan) {

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/size.h"
+#include "cluster/checks.h"
 #include "cluster/rank.h"
 #include "cluster/received_weights.h"
 
@@ -18,7 +19,9 @@ Assignment await_assignment(Transport& transport, Lender& lender) {
     Unpacker fields(delivery.bytes);
     const Say kind = fields.next<Say>();
     if (kind == Say::describe) {
-      transport.send(kRoot, packed(kind, lender.describe(fields.next<Sample>())));
+      const auto sample = fields.next<Sample>();
+      check(sample);
+      transport.send(kRoot, packed(kind, lender.describe(sample)));
     } else if (kind == Say::echo) {
       transport.send(kRoot, packed(kind, Bytes(std::min(kLongestEcho, fields.next<uint64_t>()))));
     } else {
@@ -40,7 +43,7 @@ Shard load(Transport& transport, const Lender& lender, const Assignment& assignm
 
 [[noreturn]] void work(Transport& transport, Lender& lender) {
   const Assignment assignment = await_assignment(transport, lender);
-  validate(assignment.spec);
+  check(assignment);
   const Formation& formation = assignment.formation;
   const std::unique_ptr<Backend> backend = lender.open_backend(assignment);
   Shard shard = load(transport, lender, assignment, *backend);
@@ -54,6 +57,7 @@ Shard load(Transport& transport, const Lender& lender, const Assignment& assignm
   for (Batch batch;;) {
     std::vector<float> hidden;
     opened(transport.receive(rank.upstream()), Say::step)(batch, hidden);
+    check_step(assignment, batch, hidden.size());
     rank.run(batch, hidden);
     if (shard.reads_out()) transport.send(kRoot, packed(Say::readout, rank.read_out(batch)));
   }

@@ -76,12 +76,15 @@ void Team::send_slices(const ModelSpec& spec, const TensorSource& source, const 
   }
   while (!loading.empty()) {
     const Delivery delivery = transport_.receive(kAnyone);
+    if (!loading.contains(delivery.member)) throw MemberLost(delivery.member, "it sent a message out of turn");
     const Loading& worker = loading.at(delivery.member);
     if (Unpacker(delivery.bytes).next<Say>() == Say::ready) {
       reports_[worker.rank] = opened(delivery, Say::ready).next<LoadReport>();
       loading.erase(delivery.member);
     } else {
       const auto block = opened(delivery, Say::block).next<uint64_t>();
+      if (block >= worker.table.blocks.size())
+        throw MemberLost(delivery.member, "it asked for a block that is not its own");
       transport_.send(delivery.member, packed(Say::block, worker.table.read(worker.weights, block)));
     }
   }

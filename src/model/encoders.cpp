@@ -17,7 +17,6 @@ constexpr std::string_view kNomicArchitecture = "nomic-bert";
 constexpr double kUsualEpsilon = 1e-12;
 constexpr double kNomicRopeBase = 1000;
 constexpr int kNomicContext = 2048;
-constexpr int kMostTokenTypes = 1024;
 
 // What the two kinds of file both say.
 struct Sizes {

@@ -13,6 +13,7 @@ inline constexpr int kMostHeads = 1024;
 inline constexpr int kMostHeadSize = 1024;
 inline constexpr int kMostDeltaGroup = 64;
 inline constexpr int kMostExperts = 1024;
+inline constexpr int kMostTokenTypes = 1024;
 inline constexpr int kMostWidth = 1 << 20;
 inline constexpr int kMostVocabulary = 1 << 22;
 inline constexpr int kMostContext = 1 << 30;

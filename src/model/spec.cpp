@@ -36,8 +36,45 @@ void check_rope(const RopeSpec& rope, int head_size) {
   }
 }
 
+void check_count(std::string_view name, int value, int most) {
+  if (value != 0) checked_size(name, value, most);
+}
+
+// The readers of files make none of these mistakes, but a worker takes its spec from a message.
+void check_sizes(const ModelSpec& spec) {
+  checked_size("width", spec.width, kMostWidth);
+  checked_size("vocabulary", spec.vocabulary, kMostVocabulary);
+  checked_size("trained context", spec.trained_context, kMostContext);
+  checked_size("number of layers", std::ssize(spec.layers), kMostLayers);
+  check_count("size of layers' inputs", spec.layer_input_size, kMostHeadSize);
+  check_count("number of token types", spec.token_types, kMostTokenTypes);
+  for (const RopeSpec& rope : spec.ropes) checked_size("RoPE size", rope.size, kMostHeadSize);
+  for (const LayerSpec& layer : spec.layers) {
+    checked_size("number of heads", layer.heads, kMostHeads);
+    checked_size("number of key-value heads", layer.kv_heads, kMostHeads);
+    checked_size("head size", layer.head_size, kMostHeadSize);
+    checked_size("feed-forward size", layer.channels, kMostWidth);
+    if (!layer.is_recurrent()) check_count("window", layer.window, kMostContext);
+    if (layer.rope != kNoRope) checked_size("number of a RoPE", layer.rope + int64_t{1}, std::ssize(spec.ropes));
+    check_count("number of experts", layer.experts.count, kMostExperts);
+    check_count("size of the shared expert", layer.experts.shared_channels, kMostWidth);
+    if (layer.experts.count > 0) checked_size("number of experts used", layer.experts.used, kMostExperts);
+  }
+}
+
+bool features_agree(const ModelSpec& spec, const LayerSpec& layer) {
+  const ExpertSpec& experts = layer.experts;
+  const bool has_delta = layer.delta.group != 0 || layer.delta.value_size != 0 || layer.delta.taps != 0;
+  if (has_delta != layer.is_recurrent()) return false;
+  if (layer.is_recurrent() && (!layer.has_cache() || layer.kv_heads != layer.heads)) return false;
+  if (experts.normed_apart && experts.shared_channels == 0) return false;
+  if (experts.shared_channels > 0 && experts.count == 0) return false;
+  return !spec.is_encoder || (layer.window == 0 && experts.count == 0 && spec.layer_input_size == 0);
+}
+
 void check_mixer(const ModelSpec& spec, int index) {
   const LayerSpec& layer = spec.layers[index];
+  if (!features_agree(spec, layer)) fail("Layer {} of the model has features that contradict each other.", index);
   if (layer.is_recurrent()) {
     checked_size("value heads for each key head", layer.delta.group, kMostDeltaGroup);
     checked_size("size of value heads", layer.delta.value_size, kMostHeadSize);
@@ -62,6 +99,7 @@ void check_mixer(const ModelSpec& spec, int index) {
 }  // namespace
 
 void validate(const ModelSpec& spec) {
+  check_sizes(spec);
   check_number("norm epsilon", spec.norm_epsilon, true);
   check_number("embedding multiplier", spec.embedding_scale, false);
   check_number("residual multiplier", spec.residual_scale, false);

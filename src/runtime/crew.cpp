@@ -5,6 +5,7 @@
 
 #include "base/encoding.h"
 #include "base/size.h"
+#include "cluster/checks.h"
 #include "cluster/discovery.h"
 #include "cluster/mpi_job.h"
 #include "runtime/cluster_records.h"
@@ -103,6 +104,7 @@ void Recruiter::gather(Crew& crew, const Sample& sample, std::span<const std::st
   for (int member = 1; member < members; ++member) {
     DeviceFacts& facts = crew.nodes[member].facts =
         opened(transport.receive(member), Say::describe).next<DeviceFacts>();
+    check(facts);
     facts.name = printable(facts.name);
     facts.device = printable(facts.device, kLongestText);
     facts.reason = printable(facts.reason, kLongestText);
