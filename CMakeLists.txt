@@ -3,6 +3,7 @@ project(Caravan VERSION 0.1.0 DESCRIPTION "Runs open language models on the comp
 
 option(CARAVAN_TESTS "Build the tests" OFF)
 option(CARAVAN_WERROR "Treat warnings as errors" OFF)
+option(CARAVAN_FUZZ "Build the fuzzers; fuzz/run.sh gives the compiler and flags that they need" OFF)
 option(CARAVAN_MPI "Build the MPI module, if MPI is installed" ON)
 option(CARAVAN_EMULATED_ARM "Build only the CPU back end and its tests, to run under qemu-aarch64" OFF)
 
@@ -50,4 +51,7 @@ include(cmake/Install.cmake)
 add_subdirectory(bench)
 if(CARAVAN_TESTS)
   add_subdirectory(tests/vulkan)
+endif()
+if(CARAVAN_TESTS OR CARAVAN_FUZZ)
+  add_subdirectory(fuzz)
 endif()

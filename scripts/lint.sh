@@ -9,13 +9,13 @@ failed=()
 clang_tidy=$(command -v clang-tidy-22 || echo clang-tidy)
 
 run_clang_format() {
-  find src include examples tests bench \( -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.comp' -o -name '*.glsl' \) -print0 |
+  find src include examples tests bench fuzz \( -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.comp' -o -name '*.glsl' \) -print0 |
     xargs -0 clang-format --dry-run --Werror
 }
 
 run_ruff() { "$python" -m ruff check . && "$python" -m ruff format --check .; }
 
-run_mypy() { "$python" -m mypy bench/*.py packaging/*.py scripts/*.py python/caravan; }
+run_mypy() { "$python" -m mypy bench/*.py fuzz/*.py packaging/*.py scripts/*.py python/caravan; }
 
 run_clang_tidy() { "$python" scripts/clang_tidy.py "$build" "$jobs"; }
 
