@@ -90,6 +90,7 @@ void be_worker(std::string_view input) {
   surroundings.block_folder = no_blocks.path() / "blocks";
   // It catches every exception, so only their words show the library's.
   const std::string ending = serve(surroundings, surroundings);
+  note_refusal(ending);
   require(!ending.starts_with("std::") && !ending.starts_with("vector::") && !ending.starts_with("map::") &&
               !ending.starts_with("cannot create std::"),
           "a session ends with a cause of our own");

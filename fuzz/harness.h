@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -8,12 +9,20 @@
 
 namespace caravan::fuzz {
 
+// The messages of the first refusals since it was last cleared.
+inline std::string refusals;
+
+inline void note_refusal(std::string_view message) {
+  if (refusals.size() < 4096) refusals += message;
+}
+
 // Whether `action` ended without an Error. Other exceptions pass through.
 bool succeeds(const auto& action) {
   try {
     action();
     return true;
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    note_refusal(error.what());
     return false;
   }
 }

@@ -1,8 +1,10 @@
 // Usage: fuzz_replay FOLDER
-// Gives each file in FOLDER/TARGET to that target. A fault ends the program, just after the file's name.
+// Gives each file in FOLDER/TARGET to that target. A fault ends the program, just after the file's name. Up to any
+// dot, that name holds words of the error that the input must get, with hyphens for spaces, or is "accepted".
 
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <map>
 
 #include "base/log.h"
@@ -30,7 +32,12 @@ int main(int count, char** arguments) {
   for (const auto& entry : std::filesystem::recursive_directory_iterator(arguments[1])) {
     if (!entry.is_regular_file()) continue;
     fmt::print(stderr, "{}\n", entry.path().string());
+    refusals.clear();
     targets.at(entry.path().parent_path().filename())(read_file(entry.path(), 1 << 20));
+    std::string words = entry.path().stem().string();
+    std::ranges::replace(words, '-', ' ');
+    require(words == "accepted" ? refusals.empty() : refusals.find(words) != std::string::npos,
+            fmt::format("the error is the one that the file is named for, not \"{}\"", refusals));
     rusage usage{};
     getrusage(RUSAGE_SELF, &usage);
 #ifdef __APPLE__

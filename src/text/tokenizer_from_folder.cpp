@@ -44,6 +44,12 @@ std::string token_name(const Json& setting) {
   return name.is_string() ? name.get<std::string>() : "";
 }
 
+// The library would turn any real number into one, however large.
+int64_t whole_number(const Json& value) {
+  if (!value.is_number_integer()) fail("{} is not a whole number, as ids and lengths are", printable(dump_json(value)));
+  return value.get<int64_t>();
+}
+
 Token checked_id(uint64_t id) {
   if (id >= Vocabulary::kMaxSize)
     fail("the token id {} is out of range; ids must be under {}", id, Vocabulary::kMaxSize);
@@ -76,8 +82,8 @@ WordPiece read_word_piece(const Json& model, const Vocabulary& vocabulary) {
   const std::optional<Token> id = vocabulary.find(unknown);
   if (!id) fail("WordPiece needs an unk_token, and '{}' is not in the vocabulary", printable(unknown));
   const WordPiece usual;
-  const WordPiece read{*id, model.value("continuing_subword_prefix", usual.prefix),
-                       model.value("max_input_chars_per_word", usual.most_characters)};
+  const size_t longest = whole_number(model.value("max_input_chars_per_word", Json(usual.most_characters)));
+  const WordPiece read{*id, model.value("continuing_subword_prefix", usual.prefix), longest};
   check_token_size(read.prefix);
   // Spelling a word takes time that grows with the square of its length.
   if (read.most_characters > kMostWordCharacters) fail("max_input_chars_per_word is over {}", kMostWordCharacters);
@@ -131,8 +137,7 @@ std::vector<AddedToken> read_added_tokens(const Json& document, const Json& toke
   const auto add = [&](AddedToken token) {
     if (ids.insert(token.id).second) added.push_back(std::move(token));
   };
-  for (const Json& token : member(document, "added_tokens"))
-    add(read_added_token(token, token.at("id").get<uint64_t>()));
+  for (const Json& token : member(document, "added_tokens")) add(read_added_token(token, whole_number(token.at("id"))));
   // Some fine-tunes list their new tokens only here.
   for (const auto& entry : member(tokenizer_config, "added_tokens_decoder").items()) {
     const std::string& key = entry.key();
@@ -156,13 +161,13 @@ Frame read_frame(const Json& processor) {
   const std::string type = processor.at("type").get<std::string>();
   if (type == "ByteLevel") return {};
   if (type == "BertProcessing" || type == "RobertaProcessing")
-    return {processor.at("cls").at(1).get<int64_t>(), processor.at("sep").at(1).get<int64_t>()};
+    return {whole_number(processor.at("cls").at(1)), whole_number(processor.at("sep").at(1))};
   if (type == "TemplateProcessing") {
     const Json& parts = processor.at("single");
     const auto token_at = [&](size_t index) -> std::optional<int64_t> {
       const Json& token = member(parts.at(index), "SpecialToken");
       if (token.is_null()) return std::nullopt;
-      return processor.at("special_tokens").at(token.at("id").get<std::string>()).at("ids").at(0).get<int64_t>();
+      return whole_number(processor.at("special_tokens").at(token.at("id").get<std::string>()).at("ids").at(0));
     };
     return {token_at(0), token_at(parts.size() - 1)};
   }
@@ -294,7 +299,7 @@ TokenizerSpec read_vocab_and_merges(std::string_view text, const Path& folder, c
   const Json vocabulary = parse_json(text, "it");
   for (const auto& entry : vocabulary.items()) {
     tables.spellings.push_back(entry.key());
-    tables.ids.push_back(entry.value().get<uint64_t>());
+    tables.ids.push_back(whole_number(entry.value()));
   }
   const std::string merges = read_text_file(folder / "merges.txt", kMaxFileBytes);
   refuse_stand_in(folder / "merges.txt", merges);
@@ -316,7 +321,7 @@ void add_listed_tokens(const Path& folder, const Settings& settings, TokenizerSp
   std::map<Token, AddedToken> added;
   const Json oldest_list = read_if_present(folder / "added_tokens.json");
   for (const auto& entry : oldest_list.items()) {
-    const Token id = checked_id(entry.value().get<uint64_t>());
+    const Token id = checked_id(whole_number(entry.value()));
     added[id] = {.id = id, .content = entry.key()};
   }
   for (AddedToken& token : spec.added) added[token.id] = std::move(token);
