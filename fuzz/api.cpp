@@ -7,10 +7,10 @@
 #include "targets.h"
 #include "text/unicode.h"
 
-namespace caravan::fuzz {
+namespace caravan::dialects {
 namespace {
 
-using namespace dialects;
+using fuzz::require;
 
 constexpr int kContext = 4096;
 constexpr size_t kMostReplyBytes = 400;
@@ -114,8 +114,10 @@ void answer(Job job, const Model& model, std::string_view written) {
 }
 
 }  // namespace
+}  // namespace caravan::dialects
 
-void api(std::string_view input) {
+void caravan::fuzz::api(std::string_view input) {
+  using namespace dialects;
   static std::map<size_t, Model> models;
   const size_t route = take_choice(input, std::size(kReaders) + std::size(kConsultations));
   const size_t format = take_choice(input, kFormats);
@@ -128,5 +130,3 @@ void api(std::string_view input) {
     check_answer(kConsultations[route - std::size(kReaders)](body, model.preparer));
   });
 }
-
-}  // namespace caravan::fuzz
