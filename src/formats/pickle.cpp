@@ -246,7 +246,8 @@ class Unpickler {
       reader_.fail_damaged("a pickled call has no function or no arguments");
     if (function->text == kOrderedDict && arguments->items.empty()) return push({.kind = Kind::dict});
     // Both are copied, and the memo lets a few bytes ask for that again and again.
-    if (arguments->items.size() > kMostArguments) reader_.fail_damaged("a pickled call has too many arguments");
+    if (arguments->items.size() > kMostArguments)
+      reader_.fail_damaged(fmt::format("a pickled call has too many arguments; the limit is {}", kMostArguments));
     reader_.expect(function->text.size() + arguments->items.size() * sizeof(void*), 0, 1);
     push({.kind = Kind::call, .text = function->text, .items = arguments->items});
   }

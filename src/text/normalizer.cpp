@@ -23,7 +23,8 @@ class Rewriter {
 
   void replace(ByteRange range, std::string_view text) {
     copy_until(range.begin);
-    if (out_.text.size() + text.size() > kMaxNormalizedBytes) fail("the text is too long once normalized");
+    if (out_.text.size() + text.size() > kMaxNormalizedBytes)
+      fail("the text has more than {} MiB once normalized", kMaxNormalizedBytes >> 20);
     if (out_.text.empty() && text.empty()) out_.at_start = false;
     out_.text += text;
     out_.supplied.resize(out_.text.size(), source_.any_supplied(range));

@@ -14,11 +14,14 @@ inline constexpr size_t kMaxSplitPatternBytes = size_t{64} << 10;
 inline constexpr size_t kMaxInsertedBytes = 64;
 // Ids below the highest that no token has.
 inline constexpr size_t kMaxUnusedIds = size_t{1} << 17;
+// Each stage may multiply what the one before made. NFKC, which grows most, makes at most 11 bytes of one.
+inline constexpr size_t kMaxGrowth = 16;
+inline constexpr size_t kSpareBytes = 256;
 
-// Each stage may multiply what the one before made. No real chain comes near this: NFKC at most makes 11 bytes of one.
 inline void check_growth(std::string_view stages, size_t before, size_t after) {
-  if (after > 16 * before + 256)
-    fail("the tokenizer's {} make {} bytes of {}, which cannot be right", stages, after, before);
+  if (after <= kMaxGrowth * before + kSpareBytes) return;
+  fail("the tokenizer's {} make {} bytes of {}, and the limit is {} times as many and {} more", stages, after, before,
+       kMaxGrowth, kSpareBytes);
 }
 
 inline void check_token_size(std::string_view token) {
@@ -26,7 +29,9 @@ inline void check_token_size(std::string_view token) {
 }
 
 inline void check_highest_id(size_t id, size_t tokens) {
-  if (id > tokens + kMaxUnusedIds) fail("a token has the id {}, but there are only {} tokens", id, tokens);
+  if (id < tokens + kMaxUnusedIds) return;
+  fail("a token has the id {}, but there are only {} tokens, and at most {} ids may be unused", id, tokens,
+       kMaxUnusedIds);
 }
 
 }  // namespace caravan

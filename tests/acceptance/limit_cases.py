@@ -308,9 +308,29 @@ def word_piece(n):
     return {"model": {"type": "WordPiece", "vocab": {"?": 0}, "unk_token": "?", "max_input_chars_per_word": n}}
 
 
-SWELLING = {"type": "Replace", "pattern": {"String": "a"}, "content": "a" * 1000}
+def swelling(n):
+    return {"type": "Replace", "pattern": {"String": "a"}, "content": "a" * n}
+
+
+def byte_levels(n):
+    return {"pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "ByteLevel"}] * n}}
+
+
+def only_token(spelling, number):
+    return {"model": {"vocab": {spelling: number}, "merges": []}, "added_tokens": []}
+
+
 TOKENIZERS = [
-    past("A text once normalized", "once normalized", tokenizer(lambda _: normalizers([SWELLING] * 3))),
+    past(
+        "A text once normalized, or a token once decoded",
+        "normalizers make",
+        tokenizer(lambda _: normalizers([swelling(64)] * 3)),
+    ),
+    Case("What `Prepend` or `Replace` puts in", "'content' has", tokenizer(lambda n: normalizers([swelling(n)]))),
+    Case("`ByteLevel` and `Metaspace` pre-tokenizers", "or Metaspace", tokenizer(byte_levels)),
+    Case("A tokenizer's pattern", "has a pattern of", tokenizer(lambda n: splitting("a" * n))),
+    Case("A token", "a token has", tokenizer(lambda n: only_token("a" * n, 0))),
+    Case("Unused ids below the highest", "may be unused", tokenizer(lambda n: only_token("a", n))),
     past(
         "Steps for one match of a tokenizer's pattern",
         "pattern",
@@ -384,6 +404,7 @@ FILES = [
         "the limit of",
         checkpoint(lambda n: pickled_dict("t", pickled_tensor(), b"NN" * (n - 1))),
     ),
+    Case("Arguments of a pickled call", "arguments", checkpoint(lambda n: b"ctorch\nSize\n(" + b"N" * n + b"tR")),
     Case("Axes of a PyTorch tensor", "axes", checkpoint(lambda n: pickled_dict("t", pickled_tensor(n)))),
     Case("A name in a PyTorch checkpoint", "a name of", checkpoint(lambda n: pickled_dict("t" * n, pickled_tensor()))),
     Case("A checkpoint's `model_args`", "model_args", checkpoint(with_model_args)),
