@@ -103,7 +103,7 @@ void write_reply(PreparedRequest& request, SequenceId sequence, const std::vecto
 }
 
 void answer(Job job, const Model& model, std::string_view written) {
-  std::vector<PreparedRequest> requests = prepare(job, model.preparer, kContext, [] {});
+  std::vector<PreparedRequest> requests = prepare(job, model.preparer, kContext, [](const PreparedRequest&) {});
   job.writer->open({job.model, model.tokenizer, job.streams, job.choices}, requests);
   const std::vector<Token> ids = model.spell(written.empty() ? "</s>" : written.substr(0, kMostReplyBytes));
   for (size_t index = 0; index < requests.size(); ++index) {
