@@ -16,7 +16,7 @@ namespace {
 
 constexpr size_t kMaxDepth = 128;
 // A value takes up to a hundred times its text. A vocabulary of 262,144 tokens, or an index of as many tensors, fits.
-constexpr size_t kMaxValues = 1'000'000;
+constexpr size_t kMaxValues = 500'000;
 constexpr uint64_t kMaxFileBytes = uint64_t{32} << 20;
 
 // The parser knows none of Python's three words, so it is shown numbers that no file holds in their place.

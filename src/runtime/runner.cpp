@@ -103,7 +103,9 @@ void Runner::deliver(HostState& host, Event event) {
   Seat& seat = found->second;
   Order& order = *seat.order;
   if (!event.failure.empty()) return give_up(order, event.failure, event.is_requests_fault);
+  if (!order.failure.empty()) return;
   if (host.options.refuses_when_full && order.events.size() == kMostUnreadTokens) {
+    order.events = std::vector<Event>();  // so that the client hears at once
     return give_up(order,
                    fmt::format("the client is more than {} tokens behind its answer; read a stream as it comes",
                                kMostUnreadTokens),

@@ -163,12 +163,16 @@ class Searcher {
     };
     int result = run();
     // Only a repeated group outgrows the 32 KiB that PCRE2 takes from the thread's stack.
-    for (size_t bytes = 1 << 20; result == PCRE2_ERROR_JIT_STACKLIMIT && bytes <= kMaxStackBytes; bytes *= 4) {
+    for (size_t bytes = 2 << 20; result == PCRE2_ERROR_JIT_STACKLIMIT && bytes <= kMaxStackBytes; bytes *= 4) {
       const Owned<pcre2_jit_stack, pcre2_jit_stack_free> stack(pcre2_jit_stack_create(bytes, bytes, nullptr));
       if (!stack) break;
       pcre2_jit_stack_assign(context_.get(), nullptr, stack.get());
       result = run();
       pcre2_jit_stack_assign(context_.get(), nullptr, nullptr);
+    }
+    if (result == PCRE2_ERROR_MATCHLIMIT) fail("the tokenizer's pattern takes more than {} steps on this text", steps);
+    if (result == PCRE2_ERROR_JIT_STACKLIMIT) {
+      fail("the tokenizer's pattern takes more than {} MiB of memory on this text", kMaxStackBytes >> 20);
     }
     const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(data_.get());
     if (result >= 0) match = {bounds[0], bounds[1]};
@@ -176,7 +180,7 @@ class Searcher {
   }
 
  private:
-  static constexpr size_t kMaxStackBytes = size_t{256} << 20;
+  static constexpr size_t kMaxStackBytes = size_t{128} << 20;
 
   Owned<pcre2_match_data, pcre2_match_data_free> data_{pcre2_match_data_create(1, nullptr)};
   Owned<pcre2_match_context, pcre2_match_context_free> context_{pcre2_match_context_create(nullptr)};

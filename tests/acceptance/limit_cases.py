@@ -333,9 +333,11 @@ TOKENIZERS = [
     Case("Unused ids below the highest", "may be unused", tokenizer(lambda n: only_token("a", n))),
     past(
         "Steps for one match of a tokenizer's pattern",
-        "pattern",
-        tokenizer(lambda _: splitting("(a|aa)+$"), "a" * 60 + "b"),
+        "steps",
+        tokenizer(lambda _: splitting("(a|aa)+$"), "a" * 999 + "b"),
+        10_100_000,
     ),
+    past("Memory for one such match", "of memory", tokenizer(lambda _: splitting(r"(?:\p{L}\p{M}*)+"), "a" * 8 * MIB)),
     past("A tokenizer's file", "larger than", lambda rig, n: rig.call("tokenize", rig.model({"tokenizer.json": n}))),
     past(
         "Tokens of a tokenizer",
