@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -75,6 +76,7 @@ class Rig:
             )
         message, _, figures = result.stderr.decode(errors="replace").rstrip().rpartition("\n")
         status, seconds, peak = figures.split()
+        message = re.sub(r"/\S+", "PATH", message)  # whose digits are no figures
         return Outcome(int(status), message, float(seconds), int(peak))
 
     def call(self, *arguments, stdin=b""):
