@@ -440,8 +440,9 @@ MODELS = [
 
 def pulling(part, answers):
     def send(rig, n):
-        rig.hub.refused_part, rig.hub.refusals = part, answers(rig.hub.url + f"/api/models/{REPO}{part}", n)
-        return rig.call("pull", REPO)
+        user = rig.start_hub()
+        user.hub.refused_part, user.hub.refusals = part, answers(f"{user.hub.url}/api/models/{REPO}{part}", n)
+        return rig.watch(rig.binary, "pull", REPO, **user.env)
 
     return send
 

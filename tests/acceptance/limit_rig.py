@@ -37,9 +37,10 @@ class Outcome:
 
 
 class Rig:
-    def __init__(self, user, scratch):
-        self.user, self.hub, self.scratch = user, user.hub, scratch
-        self.binary = user.caravan.binary
+    def __init__(self, binary, scratch, start_hub):
+        self.binary, self.scratch, self.start_hub = binary, scratch, start_hub
+        self.env = dict.fromkeys(["HOME", "CARAVAN_HOME", "HF_HUB_CACHE"], str(scratch / "home"))
+        self.env |= {"HF_HUB_OFFLINE": "1", "OLLAMA_MODELS": ""}
         self.server = None
 
     def file(self, name, content):
@@ -70,7 +71,7 @@ class Rig:
                 stdin=source,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
-                env=os.environ | self.user.env | variables,
+                env=os.environ | self.env | variables,
                 timeout=300,
                 check=True,
             )
@@ -88,7 +89,7 @@ class Rig:
     @contextmanager
     def serving(self, changes=None):
         options = ("--quantize", "none", "--threads", 1)
-        with started(self.binary, self.model(changes), *options, environment=self.user.env) as (self.server, client):
+        with started(self.binary, self.model(changes), *options, environment=self.env) as (self.server, client):
             yield client
 
     def timed(self, ask):

@@ -38,8 +38,8 @@ ROWS = read_rows()
 
 
 @pytest.fixture
-def rig(user, tmp_path):
-    return Rig(user, tmp_path)
+def rig(caravan, tmp_path, request):
+    return Rig(caravan.binary, tmp_path, lambda: request.getfixturevalue("user"))
 
 
 def test_the_rows_and_the_tests_match():
