@@ -11,8 +11,8 @@
 namespace caravan {
 namespace {
 
-// Far above what real normalizers make of the longest text accepted.
-constexpr size_t kMaxNormalizedBytes = size_t{1} << 28;
+// As much as the longest text accepted.
+constexpr size_t kMaxNormalizedBytes = size_t{64} << 20;
 
 bool is_ascii(char byte) { return static_cast<uint8_t>(byte) < 0x80; }
 

@@ -321,8 +321,9 @@ def only_token(spelling, number):
 
 
 TOKENIZERS = [
+    past("A text once normalized", "once normalized", tokenizer(lambda _: normalizers([swelling(64)]), "a" * 2 * MIB)),
     past(
-        "A text once normalized, or a token once decoded",
+        "Growth of a text by normalizers, or of a token by decoders",
         "normalizers make",
         tokenizer(lambda _: normalizers([swelling(64)] * 3)),
     ),
