@@ -31,7 +31,8 @@ std::optional<Revision> read_revision(const Path& path, const std::string& commi
     if (saved.at("format_version") != 1) return std::nullopt;
     Listing files;
     for (const auto& [name, entry] : saved.at("files").get_ref<const Json::object_t&>()) {
-      files[name] = {entry.at("size").get<uint64_t>(), entry.value("lfs_sha256", entry.value("blob_id", ""))};
+      files[name] = {entry.at("size").get_ref<const Json::number_unsigned_t&>(),
+                     entry.value("lfs_sha256", entry.value("blob_id", ""))};
     }
     return Revision{commit, std::move(files), saved.value("licence", "")};
   } catch (const std::exception& error) {

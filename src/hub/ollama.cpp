@@ -53,7 +53,7 @@ OllamaModel read_manifest(const Path& store, const Path& manifest) {
     const auto is = [&](const char* kind) { return layer.at("mediaType") == std::string(kLayerPrefix) + kind; };
     if (is("model")) {
       model.path = blob_of(store, layer);
-      model.bytes = layer.at("size").get<uint64_t>();
+      model.bytes = layer.at("size").get_ref<const Json::number_unsigned_t&>();
     }
     if (is("license") && !model.licence_text) model.licence_text = blob_of(store, layer);
     if (is("template")) model.go_template = blob_of(store, layer);

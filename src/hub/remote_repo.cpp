@@ -77,7 +77,8 @@ void add_entries(const Json& entries, Listing& files) {
     if (entry.at("type") != "file") continue;
     const auto lfs = entry.find("lfs");
     const Json& content = lfs != entry.end() && lfs->is_object() ? *lfs : entry;
-    files[entry.at("path").get<std::string>()] = {entry.at("size").get<uint64_t>(), content.value("oid", "")};
+    files[entry.at("path").get<std::string>()] = {entry.at("size").get_ref<const Json::number_unsigned_t&>(),
+                                                  content.value("oid", "")};
   }
 }
 
