@@ -35,7 +35,7 @@ endfunction()
 # All of the runtime would bring the kernels, which take long to compile with sanitizers.
 file(GLOB layouts ${PROJECT_SOURCE_DIR}/src/runtime/*_layout.cpp)
 add_library(fuzz_layouts STATIC ${layouts} ${PROJECT_SOURCE_DIR}/src/runtime/folder_contents.cpp)
-target_link_libraries(fuzz_layouts PUBLIC caravan_model caravan_text)
+target_link_libraries(fuzz_layouts PUBLIC caravan_model caravan_text caravan_hub)
 
 caravan_fuzzer(model_files fuzz_layouts)
 caravan_fuzzer(tokenizer caravan_grammar)

@@ -44,9 +44,9 @@ def start(build: Path, target: str, log: Path) -> subprocess.Popen[bytes]:
     corpus, findings = build / "corpus" / target, build / "findings" / target
     for folder in (corpus, findings):
         folder.mkdir(parents=True, exist_ok=True)
-    command = [build / "fuzz" / f"fuzz_{program}", corpus, build / "seeds" / target, f"-artifact_prefix={findings}/"]
-    options = [f"-dict={build / 'seeds' / target}.dict", f"-max_len={longest}", "-malloc_limit_mb=200", "-reload=0"]
-    options.append("-print_funcs=0")
+    seeds = build / "seeds" / target
+    command = [f"{build}/fuzz/fuzz_{program}", str(corpus), str(seeds), f"-artifact_prefix={findings}/"]
+    options = [f"-dict={seeds}.dict", f"-max_len={longest}", "-malloc_limit_mb=200", "-reload=0", "-print_funcs=0"]
     sanitizers = {"ASAN_OPTIONS": "handle_abort=1:malloc_context_size=2:quarantine_size_mb=32"}
     environment = sanitizers | {"UBSAN_OPTIONS": "print_stacktrace=1", "TMPDIR": "/dev/shm"} | dict(os.environ)
     with log.open("wb") as output:

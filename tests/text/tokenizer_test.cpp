@@ -254,7 +254,7 @@ TEST(Pattern, FailsOnWhatItCannotMatchFaithfully) {
   EXPECT_THAT([] { Pattern::regex(R"([\p{L}&&a-z])"); }, ThrowsMessage<Error>(HasSubstr("intersection")));
   EXPECT_THAT([] { Pattern::regex("(a"); }, ThrowsMessage<Error>(HasSubstr("'(a' is not valid")));
   EXPECT_THAT([] { Pattern::regex(R"((a|aa)+\d)").for_each_match(std::string(200, 'a'), [](ByteRange) {}); },
-              ThrowsMessage<Error>(HasSubstr("limit")));
+              ThrowsMessage<Error>(HasSubstr("steps")));
 }
 
 TEST(SpecialTokens, EndsComeFromEveryFileOfAFolder) {
