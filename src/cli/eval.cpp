@@ -176,7 +176,7 @@ Comparison compare(const std::string& reference_name, LoadOptions options, const
   return {perplexity, std::max(0.0, divergence / rows), agreements / rows};
 }
 
-void print_json(const Corpus& corpus, const Scores& scores, const std::optional<Comparison>& comparison) {
+void print_scores_as_json(const Corpus& corpus, const Scores& scores, const std::optional<Comparison>& comparison) {
   JsonResult result;
   result.real("perplexity", scores.perplexity);
   result.count("tokens", corpus.ids.size());
@@ -220,7 +220,7 @@ void eval_command(const CommonArguments& common, const EvalArguments& arguments)
   std::optional<Comparison> comparison;
   if (arguments.against) comparison = compare(*arguments.against, common.load, corpus, scores, *file);
   if (file) file->publish();
-  (common.json ? print_json : print_text)(corpus, scores, comparison);
+  (common.json ? print_scores_as_json : print_text)(corpus, scores, comparison);
 }
 
 }  // namespace caravan
