@@ -53,36 +53,49 @@ step "Build"
 install_packages build test
 # This uses one core at most, and much of it is waiting.
 if [[ -z $* ]]; then
-  prepare_python &
+  (prepare_python; prepare_llama_cpp) &
   installing=$!
 fi
 if ! { is_configured && cache_holds CARAVAN_TESTS:BOOL=ON && cache_holds CARAVAN_WERROR:BOOL=ON; }; then
   configure "build test" -DCARAVAN_TESTS=ON -DCARAVAN_WERROR=ON
 fi
 build all
+./run.sh --version
 
 step "C++ tests"
 ctest=(ctest --test-dir "$BUILD" --parallel "$JOBS" --output-on-failure --no-tests=error)
 if [[ $* == quick ]]; then exec "${ctest[@]}" --label-exclude gpu; fi
 "${ctest[@]}"
 
-step "ARM kernels, emulated"
-scripts/test_arm.sh
-
-step "Acceptance tests, and lint"
+# The acceptance tests leave a core idle much of the time. These jobs take only what they leave.
+nice -n 19 scripts/test_tsan.sh --build >"$BUILD/tsan.log" 2>&1 &
+instrumenting=$!
+[[ $(uname -sm) != "Linux x86_64" ]] || install_packages emulation
 ! apt-cache show clang-tidy-22 >/dev/null 2>&1 || install_packages quick_lint
 wait "$installing"
-prepare_llama_cpp
+(
+  status=0
+  nice -n 19 scripts/test_arm.sh || status=1
+  nice -n 19 scripts/lint.sh "$BUILD" "$VENV" "$JOBS" || status=1
+  exit $status
+) >"$BUILD/arm_and_lint.log" 2>&1 &
+arm_and_lint=$!
+
+step "Acceptance tests"
 [[ ! -x $LLAMA_CPP/bin/llama-perplexity ]] || export LLAMA_CPP_BIN=${LLAMA_CPP_BIN:-$LLAMA_CPP/bin}
 [[ -n ${LLAMA_CPP_BIN:-} ]] || say "Skipping llama.cpp's checks: name its folder in LLAMA_CPP_BIN, or install micromamba."
-# The tests leave a core idle much of the time, and lint takes only what they leave.
-nice -n 19 scripts/lint.sh "$BUILD" "$VENV" "$JOBS" >"$BUILD/lint.log" 2>&1 &
-lint=$!
-status=0
-CARAVAN_BINARY=$BUILD/caravan "$VENV/bin/python" -m pytest tests/acceptance || status=1
+failed=""
+CARAVAN_BINARY=$BUILD/caravan "$VENV/bin/python" -m pytest --durations=15 tests/acceptance || failed+=" acceptance"
 
-step "Lint"
-wait "$lint" || status=1
-cat "$BUILD/lint.log"
-((status == 0)) || exit 1
+step "ThreadSanitizer"
+wait "$instrumenting" || cat "$BUILD/tsan.log"
+scripts/test_tsan.sh "$VENV" || failed+=" ThreadSanitizer"
+
+step "ARM kernels, emulated, and lint"
+wait "$arm_and_lint" || failed+=" ARM-or-lint"
+cat "$BUILD/arm_and_lint.log"
+if [[ $failed ]]; then
+  step "Failed:$failed"
+  exit 1
+fi
 step "All passed"

@@ -12,3 +12,5 @@ add_custom_command(OUTPUT web_files.cpp
 target_sources(caravan_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/web_files.cpp)
 # Neither is on a path where time counts, and each compiles several times faster unoptimised.
 set_source_files_properties(reports.cpp request_parser.cpp PROPERTIES COMPILE_OPTIONS -O0)
+# An edit to the page then compiles nothing else, and the build for ThreadSanitizer can take this object as it is.
+set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/web_files.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
