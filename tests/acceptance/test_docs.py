@@ -24,10 +24,11 @@ MODEL_NAME = re.compile(
 SERVICE = re.compile(r"\bcaravan (serve|worker)\b")
 START_WORKER = "caravan cluster init\ncaravan cluster join KEY; caravan worker\n"
 
-# Commands that another test runs, since they install or build the whole program.
+# Commands that install or build the whole program, and who runs them.
 RUN_ELSEWHERE = {
     r"^\./test\.sh|^scripts/test_arm\.sh|^cmake --build build --target|^pip install gguf": "test.sh",
-    r"^\./run\.sh|^cmake .*build/arm-clang": "tests/packages",
+    r"^\./run\.sh": "test.sh, with --version in place of the sample question",
+    r"^cmake .*build/arm-clang": "no test; it is scripts/test_arm.sh with another compiler",
 }
 # Measurements take minutes to hours, or need another engine. Their programs must exist and know their options.
 MEASUREMENT = re.compile(r"^(python3 )?(?P<program>bench/\w+\.(py|sh)|build/caravan-\w+)\b")
