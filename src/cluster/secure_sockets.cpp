@@ -22,8 +22,8 @@ constexpr double kMostLeavingSeconds = 0.0005;
 std::atomic<int> unsent_frames = 0;
 
 void free_frame(void* data, void* /*hint*/) {
-  delete[] static_cast<std::byte*>(data);
   --unsent_frames;
+  delete[] static_cast<std::byte*>(data);
 }
 
 [[noreturn]] void fail_setting_up() { fail("ZeroMQ could not make a socket: {}", zmq_strerror(zmq_errno())); }
@@ -205,13 +205,14 @@ bool send_frame(void* socket, const std::string& route, std::byte kind, std::spa
   if (!route.empty() && !send_part(socket, route.data(), route.size(), ZMQ_SNDMORE)) return false;
   zmq_msg_t message;
   auto* data = new std::byte[bytes.size() + 1];
+  std::ranges::copy(bytes, data);
+  data[bytes.size()] = kind;
+  // Counted once it is written and until it is freed, so that ThreadSanitizer sees it change hands.
   ++unsent_frames;
   if (zmq_msg_init_data(&message, data, bytes.size() + 1, free_frame, nullptr) != 0) {
     free_frame(data, nullptr);
     throw std::bad_alloc();
   }
-  std::ranges::copy(bytes, data);
-  data[bytes.size()] = kind;
   int sent = 0;
   do {
     sent = zmq_msg_send(&message, socket, ZMQ_DONTWAIT);
