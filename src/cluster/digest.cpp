@@ -15,7 +15,7 @@ namespace {
 
 unsigned char* raw(Digest& digest) { return reinterpret_cast<unsigned char*>(digest.data()); }
 
-void check(bool worked) {
+void check_hashing(bool worked) {
   if (!worked) fail("OpenSSL could not compute a hash or draw random bytes; check its configuration");
 }
 
@@ -23,14 +23,15 @@ void check(bool worked) {
 
 Digest sha256(std::span<const std::byte> bytes) {
   Digest digest;
-  check(EVP_Digest(bytes.data(), bytes.size(), raw(digest), nullptr, EVP_sha256(), nullptr) == 1);
+  check_hashing(EVP_Digest(bytes.data(), bytes.size(), raw(digest), nullptr, EVP_sha256(), nullptr) == 1);
   return digest;
 }
 
 Digest hmac_sha256(std::span<const std::byte> key, std::span<const std::byte> bytes) {
   Digest digest;
-  check(HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()),
-             reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), raw(digest), nullptr) != nullptr);
+  check_hashing(HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()),
+                     reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), raw(digest),
+                     nullptr) != nullptr);
   return digest;
 }
 
@@ -40,7 +41,7 @@ bool same_digest(const Digest& left, const Digest& right) {
 
 Digest random_digest() {
   Digest digest;
-  check(RAND_bytes(raw(digest), static_cast<int>(digest.size())) == 1);
+  check_hashing(RAND_bytes(raw(digest), static_cast<int>(digest.size())) == 1);
   return digest;
 }
 

@@ -20,7 +20,7 @@ constexpr std::string_view kCompiledPrefix = "_orig_mod.";
 constexpr size_t kMostTensors = 1 << 17;
 constexpr size_t kLongestTensorName = 512;
 constexpr size_t kMostAxes = 8;
-constexpr size_t kMostArguments = 256;
+constexpr size_t kMostModelArguments = 256;
 constexpr int kMostWrappers = 4;
 // Low enough that a sum of such counts, in bytes, cannot overflow.
 constexpr int64_t kMostValues = int64_t{1} << 44;
@@ -113,7 +113,7 @@ class Checkpoint {
     ModelArguments numbers;
     const Pickled* given = pickle_->root().find("model_args");
     if (given == nullptr || given->kind != Kind::dict) return numbers;
-    if (given->items.size() / 2 > kMostArguments) fail("{} has more than {} model_args", path_, kMostArguments);
+    if (given->items.size() / 2 > kMostModelArguments) fail("{} has more than {} model_args", path_, kMostArguments);
     for (size_t at = 0; at < given->items.size(); at += 2) {
       const Pickled& value = *given->items[at + 1];
       if (value.kind == Kind::none) continue;
