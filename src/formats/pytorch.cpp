@@ -113,7 +113,8 @@ class Checkpoint {
     ModelArguments numbers;
     const Pickled* given = pickle_->root().find("model_args");
     if (given == nullptr || given->kind != Kind::dict) return numbers;
-    if (given->items.size() / 2 > kMostModelArguments) fail("{} has more than {} model_args", path_, kMostArguments);
+    if (given->items.size() / 2 > kMostModelArguments)
+      fail("{} has more than {} model_args", path_, kMostModelArguments);
     for (size_t at = 0; at < given->items.size(); at += 2) {
       const Pickled& value = *given->items[at + 1];
       if (value.kind == Kind::none) continue;
