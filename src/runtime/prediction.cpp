@@ -127,7 +127,7 @@ class DecodeSample {
   double bytes_ = 0;
 };
 
-double prefill_seconds_per_token(std::span<const Kind> kinds, const cpu::Isa& isa, const Plan& plan) {
+double prefill_seconds_per_token(std::span<const Kind> kinds, const cpu::Isa& isa, const Plan& plan, double patience) {
   const int tokens = std::min(kPrefillTokens, plan.capacity.batch_rows);
   double seconds = 0;
   for (const Kind& kind : kinds) {
@@ -140,7 +140,7 @@ double prefill_seconds_per_token(std::span<const Kind> kinds, const cpu::Isa& is
     const std::unique_ptr<Buffer> input = made_up_values(*backend, static_cast<size_t>(tokens) * shape.columns);
     const std::unique_ptr<Buffer> out = made_up_values(*backend, static_cast<size_t>(tokens) * shape.rows);
     const double once = seconds_of([&] { multiply(*backend, *matrix, *input, tokens, *out); },
-                                   kSecondsPerMeasure / 2 / static_cast<double>(kinds.size()));
+                                   patience / static_cast<double>(kinds.size()));
     seconds += once / tokens * kind.prefill_bytes / kind.bytes_of(shape.rows);
   }
   return seconds;
@@ -198,7 +198,7 @@ Prediction predict(const ModelSpec& spec, const Plan& plan, const cpu::Isa& isa)
   const std::vector<Kind> kinds = kinds_of(spec, plan.tensors);
   const double bandwidth = DecodeSample(kinds, isa, plan.threads, plan.budget_bytes).bandwidth();
   const double weights = decode_bytes(kinds) / bandwidth;
-  const double prefill = prefill_seconds_per_token(kinds, isa, plan);
+  const double prefill = prefill_seconds_per_token(kinds, isa, plan, kSecondsPerMeasure / 2);
   const AttentionSeconds attention = measure_attention(spec.layers.back(), isa, plan);
   return {.prefill = 1 / (prefill + attention.prefill * positions_seen(spec, kPredictedPromptTokens / 2)),
           .decode = 1 / weights,
@@ -212,8 +212,11 @@ Speed measure_speed(WeightType type, uint64_t model_bytes, const cpu::Isa& isa, 
   const Kind kinds[] = {{{type, kWidth, kWidth}, bytes, bytes}};
   const Plan plan{.threads = threads, .capacity = {.batch_rows = kPrefillTokens}, .budget_bytes = budget_bytes};
   const double products = bytes / kinds[0].bytes_of(1) * kWidth;
+  // Twice, some time apart: one member's slow moment would otherwise set the whole cluster's figure.
+  const auto prefill = [&] { return prefill_seconds_per_token(kinds, isa, plan, kSecondsPerMeasure / 4); };
+  const double before = prefill();
   Speed speed = DecodeSample(kinds, isa, threads, budget_bytes).product_by_product();
-  speed.products_per_second = products / prefill_seconds_per_token(kinds, isa, plan);
+  speed.products_per_second = products / std::min(before, prefill());
   return speed;
 }
 
