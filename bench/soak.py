@@ -27,6 +27,8 @@ WRITING_PATHS = (
 EMBEDDING_PATHS = ("/v1/embeddings", "/api/embed")
 # The members of an answer that may differ between two runs of one request.
 INCIDENTAL = ("id", "created", "_at", "_duration", "timings", "tokens_details", "input_tokens", "prompt_eval_count")
+# A stream that waits is kept alive with these events, which shift the numbers of the later ones.
+KEEP_ALIVES = ("ping", "response.in_progress")
 REPEATS = 4  # of each valid request, on average
 RETRY_S = 0.1  # sooner than the server asks, to press it harder
 
@@ -88,8 +90,11 @@ def malformed(draw: random.Random, model: str, context: int) -> bytes:
 
 def essence(value: object) -> object:
     if isinstance(value, dict):
-        return {name: essence(member) for name, member in value.items() if not name.endswith(INCIDENTAL)}
-    return [essence(item) for item in value] if isinstance(value, list) else value
+        dropped = (*INCIDENTAL, "sequence_number")
+        return {name: essence(member) for name, member in value.items() if not name.endswith(dropped)}
+    if isinstance(value, list):
+        return [essence(item) for item in value if not (isinstance(item, dict) and item.get("type") in KEEP_ALIVES)]
+    return value
 
 
 @dataclass
