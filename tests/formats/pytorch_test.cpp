@@ -145,8 +145,11 @@ TEST_F(Pytorch, DepthCyclesAndRepeatsAreBounded) {
   EXPECT_ERROR(
       open_one(repeated("ctorch._utils\n_rebuild_parameter\n", 9) + tensor(0, {1}, {1}) + repeated("\x85R", 9)),
       "wrapped too deeply");
-  EXPECT_ERROR(open(archive("ctorch\nSize\nq\1(" + repeated("N", 100'000) + "tq\2" + repeated("h\1h\2R", 100'000))),
-               "limit of 128 MiB");
+  const auto repeated_call = [&](int arguments, int calls) {
+    return archive("ctorch\nSize\nq\1(" + repeated("N", arguments) + "tq\2" + repeated("h\1h\2R", calls));
+  };
+  EXPECT_ERROR(open(repeated_call(100'000, 100'000)), "too many arguments");
+  EXPECT_ERROR(open(repeated_call(16, 1'000'000)), "limit of 128 MiB");
   EXPECT_ERROR(open(archive(repeated("(", 4'000'000))), "limit of 128 MiB");
 }
 
