@@ -7,6 +7,7 @@
 
 #include "base/encoding.h"
 #include "base/network.h"
+#include "chat/text_streams.h"
 #include "server/request_parser.h"
 
 namespace caravan {
@@ -14,12 +15,6 @@ namespace {
 
 // Of programs on the user's machine that are built on a browser. No web page can have one.
 constexpr std::string_view kAppSchemes[] = {"app", "file", "tauri", "vscode-file", "vscode-webview"};
-
-std::string_view unpadded(std::string_view text) {
-  constexpr std::string_view kSpace = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
-  return text.substr(0, text.find_last_not_of(kSpace) + 1);
-}
 
 // The host of "name", "name:port" or "[IPv6]:port", in lower case and without a last dot. Empty if it is none of them.
 std::string host_of(std::string_view authority) {
@@ -63,7 +58,7 @@ std::string chosen_key(const ServerOptions& options) {
   const char* from_environment = options.allows_no_key ? nullptr : std::getenv("CARAVAN_API_KEY");
   const std::string_view given =
       options.api_key.empty() && from_environment != nullptr ? from_environment : std::string_view(options.api_key);
-  const std::string_view key = unpadded(given);
+  const std::string_view key = trimmed(given);
   if (key.empty() != given.empty() || std::ranges::any_of(key, [](unsigned char c) { return c < ' ' || c > '~'; })) {
     fail("clients could not send this API key; use ASCII letters, digits and punctuation");
   }
@@ -140,7 +135,7 @@ void Guard::check_key(const HttpRequest& request) const {
   const std::string_view authorization = request.header("authorization").value_or("");
   const bool is_bearer = to_lower(authorization.substr(0, kBearer.size())) == kBearer;
   const auto plain = request.header("x-api-key");
-  if ((is_bearer && is_key(unpadded(authorization.substr(kBearer.size())))) || (plain && is_key(*plain))) return;
+  if ((is_bearer && is_key(trimmed(authorization.substr(kBearer.size())))) || (plain && is_key(*plain))) return;
   throw Refusal(401, fmt::format("{}; send the server's key as 'Authorization: Bearer KEY' or 'x-api-key: KEY'",
                                  is_bearer || plain ? "the API key is wrong" : "this server needs an API key"));
 }

@@ -127,7 +127,6 @@ std::string without_brackets(const std::string& host) {
 }  // namespace
 
 void run_server(const ServerOptions& options, HostOptions host_options) {
-  if (options.port < 0 || options.port > 65535) fail("--port must be from 0 to 65535, not {}", options.port);
   const std::string name = without_brackets(options.host);
   const std::vector<std::string> addresses = numeric_hosts(name);
   const bool is_local =
