@@ -12,7 +12,7 @@ namespace caravan {
 namespace {
 
 // Transposing so many rows at a time writes whole cache lines.
-constexpr int64_t kRowsAtOnce = 64;
+constexpr int64_t kInputsAtOnce = 64;
 
 // Where a weight lies: its output i is output `first + i * step` of the stored tensor.
 struct Storage {
@@ -121,8 +121,8 @@ class ExpertsApart final : public TensorSource {
     const size_t bytes = row_bytes(info.type, 1);
     std::vector<std::byte> matrix(outputs * inputs * bytes);
     std::vector<std::byte> band;
-    for (int64_t input = 0; input < inputs; input += kRowsAtOnce) {
-      const int64_t count = std::min(kRowsAtOnce, inputs - input);
+    for (int64_t input = 0; input < inputs; input += kInputsAtOnce) {
+      const int64_t count = std::min(kInputsAtOnce, inputs - input);
       band.resize(count * stored_outputs * bytes);
       source_->read_rows(origin.name, expert * inputs + input, band);
       for (int64_t output = 0; output < outputs; ++output) {
