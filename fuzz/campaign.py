@@ -73,7 +73,7 @@ def fuzz(build: Path, target: str, most_seconds: float) -> Record:
             break
         if not ending and (seconds >= most_seconds or seconds - latest_gain >= QUIET_SECONDS):
             ending = "time" if seconds >= most_seconds else "no new edge"
-            process.terminate()
+            process.kill()  # libFuzzer can deadlock in its handler of SIGTERM
     ending = ending or ("an interruption" if "run interrupted" in text else f"a finding: see {log}")
     record = Record(record.seconds + seconds, record.executions + executions, edges or record.edges, ending)
     kept.write_text(json.dumps(asdict(record)))
