@@ -3,10 +3,10 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <numeric>
 #include <string_view>
 #include <utility>
 
+#include "base/bisection.h"
 #include "base/error.h"
 #include "chat/channel_stream.h"
 
@@ -208,12 +208,7 @@ int drop_oldest_turns(Conversation& conversation, const Tokenizer& tokenizer, co
   };
   if (turns < 2 || !is_too_long(0)) return 0;
   // Each try renders and tokenizes all that is left, so they are few.
-  int too_few = 0;
-  int enough = turns - 1;
-  while (enough - too_few > 1) {
-    const int middle = std::midpoint(too_few, enough);
-    (is_too_long(middle) ? too_few : enough) = middle;
-  }
+  const int enough = 1 + largest_passing(0, turns - 2, is_too_long);
   conversation = without(enough);
   return enough;
 }

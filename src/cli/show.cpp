@@ -1,4 +1,3 @@
-
 #include "base/encoding.h"
 #include "base/log.h"
 #include "base/size.h"

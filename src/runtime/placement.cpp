@@ -5,9 +5,9 @@
 #include <numeric>
 #include <set>
 
+#include "base/bisection.h"
 #include "cluster/received_weights.h"
 #include "model/shard.h"
-#include "runtime/bisection.h"
 #include "runtime/footprint.h"
 #include "runtime/gpu_footprint.h"
 #include "runtime/plan.h"

@@ -2,10 +2,10 @@
 
 #include <utility>
 
+#include "base/bisection.h"
 #include "base/error.h"
 #include "model/tensor_totals.h"
 #include "model/tensors.h"
-#include "runtime/bisection.h"
 #include "runtime/footprint.h"
 
 namespace caravan {
