@@ -30,7 +30,7 @@ template <WeightType kType, int kVectors, int kTokens>
   Floats totals[kVectors][kTokens] = {};
   for (int group = 0; group < product.groups; ++group, activations += group_stride) {
     for (int column = 0; column < kGroupValues; ++column, weights += kPanelRows * kWidth) {
-      prefetch<kVectors * kLanes * kWidth>(weights + kStreamAhead);
+      prefetch<kVectors * kLanes * kWidth>(weights + stream_ahead(kTokens));
       Floats values[kVectors];
       CARAVAN_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
         values[vector] = load_weights<kType>(weights + vector * kLanes * kWidth);

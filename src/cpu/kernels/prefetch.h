@@ -9,6 +9,14 @@ namespace {
 // How far ahead of a streaming read to ask for memory. The hardware alone stops at page edges and starts slowly.
 inline constexpr int kStreamAhead = 4096;
 
+// The same, for weights that each meet `tokens` tokens. With AVX2 alone, the fastest streams do better with less.
+consteval int stream_ahead([[maybe_unused]] int tokens) {
+#ifdef CARAVAN_ISA_avx2
+  if (tokens < 4) return kStreamAhead / 4 * tokens;
+#endif
+  return kStreamAhead;
+}
+
 // Asking for an address that is not mapped does no harm.
 template <int kBytes>
 CARAVAN_INLINE void prefetch(const std::byte* address) {

@@ -35,7 +35,7 @@ void multiply_directly(const PanelProduct& product) {
   Floats totals[kPanelVectors][1][kTokens] = {};
   for (int first = 0; first < product.groups; first += kGroups) {
     // Each vector of rows reads from all of the block, so the distance counts from its end.
-    const std::byte* ahead = block + Blocks<kType>::kBytes + kStreamAhead;
+    const std::byte* ahead = block + Blocks<kType>::kBytes + stream_ahead(kTokens);
     _Pragma("GCC unroll 2") for (int vector = 0; vector < kPanelVectors; ++vector) {
       Decoder<kType>::decode({block, vector * kLanes}, [&](int group, const auto& weights) CARAVAN_LAMBDA {
         prefetch<kShare>(ahead);

@@ -11,12 +11,13 @@ namespace {
 
 #ifdef CARAVAN_ISA_avx_vnni
 inline constexpr bool kUnsignedWeights = true;
+inline constexpr int kDirectTokens = 2;
 #else
 inline constexpr bool kUnsignedWeights = false;
+inline constexpr int kDirectTokens = 4;
 #endif
 inline constexpr int kTileVectors = 2;
 inline constexpr int kTileTokens = 4;
-inline constexpr int kDirectTokens = 2;
 inline constexpr int kFloatTileTokens = 6;
 inline constexpr int kAttentionVectors = 2;
 
@@ -75,6 +76,8 @@ CARAVAN_INLINE __m256i pair_products(Words quants, __m256i four) {
 template <int kFirst, int kCount, Scheme kScheme, int kVectors, int kTokens>
 CARAVAN_INLINE void add_products(Ints (&sums)[kVectors][kTokens], const WeightGroup<kScheme>* weights,
                                  const auto* activations) {
+  // Or the compiler copies every word of the activations to the stack, to share them between vectors of rows.
+  if constexpr (kVectors == 1 && kTokens > 1) asm volatile("" : "+r"(activations));
   // How many words' products fit in 16 bits before they must be widened.
   constexpr int kFitting = kScheme.largest < 16 ? 8 : kScheme.largest < 32 ? 4 : kScheme.largest < 64 ? 2 : 1;
   constexpr bool kShortStart = kStartsInShorts<kScheme>;
