@@ -13,6 +13,7 @@
 #include <set>
 #include <thread>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "cpu/cpu_backend.h"
 #include "runtime/devices.h"
@@ -26,14 +27,9 @@ using Seconds = std::chrono::duration<double>;
 constexpr Clock::duration kMostCarried = std::chrono::milliseconds(1);
 constexpr Clock::duration kStallCheck = std::chrono::milliseconds(10);
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 // 0 if it is not set.
 double number(const char* name) {
-  const std::string text = variable(name);
+  const std::string text = variable({name});
   char* end = nullptr;
   const double value = std::strtod(text.c_str(), &end);
   if (*end != '\0' || !std::isfinite(value) || value < 0)
@@ -184,7 +180,7 @@ class PacedBackend final : public Backend {
   double pace_ = number("CARAVAN_EMULATE_PACE");  // GB/s
   const double hidden_pace_ = number("CARAVAN_EMULATE_HIDDEN_PACE");
   const bool shares_core_ = number("CARAVAN_EMULATE_SHARED_CORE") > 0;
-  const std::filesystem::path stall_file_ = variable("CARAVAN_EMULATE_STALL");
+  const std::filesystem::path stall_file_ = variable({"CARAVAN_EMULATE_STALL"});
   Sleeper sleeper_;
   std::unique_ptr<Buffer> scores_;
   size_t score_floats_ = 0;

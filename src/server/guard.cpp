@@ -3,9 +3,9 @@
 #include <openssl/crypto.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "base/encoding.h"
+#include "base/environment.h"
 #include "base/network.h"
 #include "chat/text_streams.h"
 #include "server/request_parser.h"
@@ -55,9 +55,8 @@ struct Origin {
 };
 
 std::string chosen_key(const ServerOptions& options) {
-  const char* from_environment = options.allows_no_key ? nullptr : std::getenv("CARAVAN_API_KEY");
-  const std::string_view given =
-      options.api_key.empty() && from_environment != nullptr ? from_environment : std::string_view(options.api_key);
+  const std::string given =
+      options.api_key.empty() && !options.allows_no_key ? variable({"CARAVAN_API_KEY"}) : options.api_key;
   const std::string_view key = trimmed(given);
   if (key.empty() != given.empty() || std::ranges::any_of(key, [](unsigned char c) { return c < ' ' || c > '~'; })) {
     fail("clients could not send this API key; use ASCII letters, digits and punctuation");
