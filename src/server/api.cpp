@@ -233,6 +233,7 @@ class Exchange {
   }
 
   void follow(Ticket& ticket) {
+    response_.note_under_way();
     while (!ticket.is_done()) {
       if (job_.streams) send_frames();
       for (const Event& event : ticket.wait(kSliceSeconds)) {

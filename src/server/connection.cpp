@@ -123,7 +123,7 @@ void SocketResponse::hold_memory(uint64_t bytes, std::string_view what) {
     throw Refusal(413, fmt::format("with {}, this request would take over the limit of {} of memory; split it", what,
                                    format_size(limits.one_request_memory)));
   }
-  if (charge_.take()) return;
+  if (charge_.take(limits.all_requests_memory + (is_under_way_ ? limits.answers_headroom : 0))) return;
   throw Refusal(429, fmt::format("the server's memory for requests, {}, is full; try again shortly",
                                  format_size(limits.all_requests_memory)));
 }

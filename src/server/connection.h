@@ -45,6 +45,7 @@ class SocketResponse : public HttpResponse {
   bool is_streaming() const override { return is_streaming_; }
   void check_client() override;
   void hold_memory(uint64_t bytes, std::string_view what) override;
+  void note_under_way() override { is_under_way_ = true; }
 
   // Ends a stream, if this is one.
   void finish();
@@ -61,6 +62,7 @@ class SocketResponse : public HttpResponse {
   std::vector<std::pair<std::string, std::string>> headers_;
   int status_ = 0;
   bool is_streaming_ = false;
+  bool is_under_way_ = false;
 };
 
 }  // namespace caravan

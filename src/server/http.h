@@ -43,6 +43,8 @@ class HttpResponse {
   virtual void check_client() = 0;
   // Charges `bytes` more to this request until it ends. If they are too many, throws a Refusal that names `what`.
   virtual void hold_memory(uint64_t bytes, std::string_view what) = 0;
+  // From now on the request may take memory that newcomers may not.
+  virtual void note_under_way() = 0;
 };
 
 }  // namespace caravan

@@ -21,7 +21,9 @@ struct HttpLimits {
 
   // By BodyCost's estimate. The difference leaves room for small requests beside the largest.
   uint64_t one_request_memory = uint64_t{66} << 20;
-  uint64_t all_requests_memory = uint64_t{74} << 20;
+  uint64_t all_requests_memory = uint64_t{70} << 20;
+  // Beyond that, for answers that are under way, so that a newcomer who fills the memory does not end them.
+  uint64_t answers_headroom = uint64_t{4} << 20;
   // The rest is for the connections' stacks and buffers.
   uint64_t reserved_bytes = uint64_t{96} << 20;
 };

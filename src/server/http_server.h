@@ -34,7 +34,7 @@ inline constexpr int kClientGoneStatus = 499;
 // HTTP/1.1, with a thread for each connection.
 class HttpServer {
  public:
-  explicit HttpServer(const HttpLimits& limits) : limits_(limits), memory_(limits.all_requests_memory) {}
+  explicit HttpServer(const HttpLimits& limits) : limits_(limits) {}
 
   // Once `stop` is set, closes the listener and idle connections, and returns when the others have been answered.
   void run(TcpListener listener, HttpHandler& handler, const Latch& stop);

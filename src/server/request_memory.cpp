@@ -35,11 +35,11 @@ uint64_t BodyCost::of(std::string_view bytes) {
   return cost;
 }
 
-bool RequestCharge::take() {
+bool RequestCharge::take(uint64_t limit) {
   uint64_t total = memory_.held_;
   uint64_t share = 0;
   do {
-    share = total - held_ + estimate_ <= memory_.limit_ ? estimate_ : 0;
+    share = total - held_ + estimate_ <= limit ? estimate_ : 0;
   } while (!memory_.held_.compare_exchange_weak(total, total - held_ + share));
   held_ = share;
   return share == estimate_;

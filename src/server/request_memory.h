@@ -6,17 +6,14 @@
 
 namespace caravan {
 
-// The memory that all requests may take together. Safe from several threads.
+// The memory that all requests hold together. Safe from several threads.
 class RequestMemory {
  public:
-  explicit RequestMemory(uint64_t limit) : limit_(limit) {}
-
   uint64_t held() const { return held_; }
 
  private:
   friend class RequestCharge;
 
-  const uint64_t limit_;
   std::atomic<uint64_t> held_ = 0;
 };
 
@@ -42,9 +39,9 @@ class RequestCharge {
 
   void add(uint64_t bytes) { estimate_ += bytes; }
   uint64_t estimate() const { return estimate_; }
-  // Takes what has been added. If there is no room it gives all back in the same step, so that of several large
-  // bodies that arrive together one gets through.
-  bool take();
+  // Takes what has been added. If all requests would pass `limit` it gives all back in the same step, so that of
+  // several large bodies that arrive together one gets through.
+  bool take(uint64_t limit);
 
  private:
   RequestMemory& memory_;

@@ -28,6 +28,8 @@ class Echo final : public HttpHandler {
   void answer(const HttpRequest& request, HttpResponse& response) override {
     if (request.path == "/throw") fail("broken");
     if (request.path == "/header") response.add_header("X-Warning", request.body);
+    if (request.path == "/grow/under-way") response.note_under_way();
+    if (request.path.starts_with("/grow")) response.hold_memory(std::stoi(request.body), "the answer");
     if (!request.path.starts_with("/stream")) return response.send(200, "text/plain", request.path + request.body);
     response.begin_stream("text/plain");
     for (const char* piece : {"one", "", "two"}) response.write(piece);
@@ -220,18 +222,26 @@ TEST(BodyCost, CountsValuesOutsideStringsOnly) {
   EXPECT_GT(estimate(R"("\\",1,2,34)"), 5 * estimate(R"("abcdefghi")"));
 }
 
+TEST(HttpServer, KeepsSomeMemoryForAnswersUnderWay) {
+  const HttpLimits limits{.all_requests_memory = 1000, .answers_headroom = 500};
+  EXPECT_THAT(Line(limits).ask(post("/grow", "900")), StartsWith("HTTP/1.1 200"));
+  EXPECT_THAT(Line(limits).ask(post("/grow", "1400")), StartsWith("HTTP/1.1 429"));
+  EXPECT_THAT(Line(limits).ask(post("/grow/under-way", "1400")), StartsWith("HTTP/1.1 200"));
+  EXPECT_THAT(Line(limits).ask(post("/grow/under-way", "1600")), StartsWith("HTTP/1.1 429"));
+}
+
 TEST(RequestCharge, GivesAllBackWhenThereIsNoRoom) {
-  RequestMemory memory(100);
+  RequestMemory memory;
   {
     RequestCharge first(memory);
     RequestCharge second(memory);
     first.add(40);
     second.add(40);
-    EXPECT_TRUE(first.take() && second.take());
+    EXPECT_TRUE(first.take(100) && second.take(100));
     first.add(40);
     second.add(40);
-    EXPECT_FALSE(first.take());
-    EXPECT_TRUE(second.take());
+    EXPECT_FALSE(first.take(100));
+    EXPECT_TRUE(second.take(100));
     EXPECT_EQ(memory.held(), second.estimate());
   }
   EXPECT_EQ(memory.held(), 0);
