@@ -126,6 +126,10 @@ std::string Model::detokenize(std::span<const Token> ids, int flags) {
 }
 
 std::vector<float> Model::embed(std::span<const std::string_view> texts, bool truncates, const GoOn& go_on) {
+  for (const std::string_view text : texts) {
+    if (text.size() > dialects::kMostTokenizedBytes)
+      fail("a text to embed has {} bytes, and the limit is {}", text.size(), dialects::kMostTokenizedBytes);
+  }
   std::vector<float> rows;
   while (!texts.empty()) {
     const size_t count = texts_in_round(texts);

@@ -511,3 +511,5 @@ def test_a_long_text_to_embed_is_cut_only_on_request(scripted):
         cut = model.embed("123456789", truncate=True)
         assert cut == model.embed("12345678") != model.embed("1234567")
         assert asyncio.run(model.aembed(["123456789"], truncate=True)) == [cut]
+        with pytest.raises(InputError, match="the limit is 1048576"):
+            model.embed("x" * (2**20 + 1), truncate=True)
