@@ -41,7 +41,10 @@ class Script : public Transport {
     return delivery;
   }
   void dismiss(int /*member*/) override {}
-  void abandon(int /*blamed_member*/, const std::string& /*cause*/) override {}
+  // A worker catches every exception and comes here. Thrown again, one that is not ours ends the run.
+  void abandon(int /*blamed_member*/, const std::string& /*cause*/) override {
+    if (const std::exception_ptr cause = std::current_exception()) succeeds([&] { std::rethrow_exception(cause); });
+  }
 
  protected:
   std::deque<Bytes> messages_;
@@ -88,12 +91,7 @@ void be_worker(std::string_view input) {
   static const Folder no_blocks("");
   Surroundings surroundings(input);
   surroundings.block_folder = no_blocks.path() / "blocks";
-  // It catches every exception, so only their words show the library's.
-  const std::string ending = serve(surroundings, surroundings);
-  note_refusal(ending);
-  require(!ending.starts_with("std::") && !ending.starts_with("vector::") && !ending.starts_with("map::") &&
-              !ending.starts_with("cannot create std::"),
-          "a session ends with a cause of our own");
+  note_refusal(serve(surroundings, surroundings));
 }
 
 void be_root(std::string_view input) {
