@@ -236,7 +236,7 @@ GRAMMARS = [
         grammar(lambda _: " | ".join(f"[\\x{1 + index % 120:02x}-\\x7f] ." for index in range(9000))),
     ),
     Case("Subschemas", "parts", schema(lambda n: {"prefixItems": [{}] * (n - 1)}), False),
-    past(
+    Case(
         "Alternatives for one value", "alternatives", schema(lambda n: {"anyOf": [{"minItems": i} for i in range(n)]})
     ),
     Case("References or unions in a row", "in a row", schema(chain_of_references)),
@@ -271,11 +271,13 @@ def looping(times, start, step):
 TEMPLATES = [
     Case("A template's source", "limit", template(lambda n: "{{ 1 }}".ljust(n))),
     Case("A name in a template", "a name is longer", template(lambda n: "x{{ " + "a" * n + " }}")),
-    past(
-        "Nesting of tags and brackets", "tags and brackets", template(lambda n: "{{ " + "(" * n + "1" + ")" * n + " }}")
+    Case(
+        "Nesting of tags and brackets",
+        "tags and brackets",
+        template(lambda n: "{{ " + "(" * (n - 2) + "1" + ")" * (n - 2) + " }}"),
     ),
-    past("Operations chained in one expression", "operations", template(lambda n: "{{ 1" + " + 1" * n + " }}")),
-    past("Nesting of lists and dicts", "lists and dicts", template(lambda n: looping(n, 1, "[s.a]"))),
+    Case("Operations chained in one expression", "operations", template(lambda n: "{{ 1" + " + 1" * n + " }}")),
+    Case("Nesting of lists and dicts", "lists and dicts", template(lambda n: looping(n, 1, "[s.a]"))),
     past("Depth while rendering", "macro calls", template(lambda _: "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}")),
     past(
         "Steps in a render",
@@ -485,7 +487,7 @@ PROGRAMS = [
     flag("bench", "--batch"),
     flag("serve", "--parallel", "--port", 0),
     flag("bench", "--repeat"),
-    past("`workers` as a list", "workers has", python_workers),
+    Case("`workers` as a list", "workers has", python_workers),
 ]
 
 CASES = SERVER + APIS + GRAMMARS + TEMPLATES + TOKENIZERS + FILES + MODELS + DOWNLOADS + PROGRAMS

@@ -32,7 +32,7 @@ using ExpressionPtr = std::unique_ptr<Expression>;
 
 struct Expression {
   Op op = Op::kConstant;
-  int height = 1;
+  int height = 0;
   // In its parent: an argument's keyword, or the operator before an operand of kCompare.
   std::string label;
   std::string name;  // of the variable, attribute, filter, test or operator
