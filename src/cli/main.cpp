@@ -142,6 +142,11 @@ CLI::App& add_command(CLI::App& app, const std::string& command_name, const std:
   return command;
 }
 
+// For a command that runs until it is stopped.
+void mark_as_without_result(CLI::App& command) {
+  command.get_option("--json")->description("Accepted, as by every command; this one has no result to print");
+}
+
 void add_threads(CLI::App& command, LoadOptions& load) {
   add(command, "--threads", "N", integer(load.threads, 1, kMostThreads), "Default: the usable physical cores");
 }
@@ -283,6 +288,7 @@ CLI::App& add_run(CLI::App& app, CommonArguments& common, RunArguments& run) {
 
 CLI::App& add_serve(CLI::App& app, CommonArguments& common, ServeArguments& serve) {
   CLI::App& command = add_command(app, "serve", "Serve the OpenAI, Anthropic and Ollama APIs, and a web page", common);
+  mark_as_without_result(command);
   command.get_option("MODEL")->required(false);
   ServerOptions& server = serve.server;
   const auto appended = [](std::vector<std::string>& list) {
@@ -368,6 +374,7 @@ CLI::App& add_remove(CLI::App& app, CommonArguments& common, RemoveArguments& re
 
 CLI::App& add_worker(CLI::App& app, CommonArguments& common, WorkerOptions& worker) {
   CLI::App& command = add_plain_command(app, "worker", "Lend this device to the cluster", common);
+  mark_as_without_result(command);
   add(command, "--host", "HOST", name(worker.host), "The address to listen on; default: every interface");
   add(command, "--port", "N", integer(worker.port, 0, 65535),
       fmt::format("Default {}; 0 picks a free one", worker.port));
