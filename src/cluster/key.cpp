@@ -1,8 +1,7 @@
 #include "cluster/key.h"
 
-#include <cstdlib>
-
 #include "base/encoding.h"
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/home.h"
 #include "base/output_file.h"
@@ -50,7 +49,7 @@ std::optional<ClusterKey> ClusterKey::stored() {
 
 ClusterKey ClusterKey::in_use() {
   constexpr const char* kVariable = "CARAVAN_CLUSTER_KEY";
-  if (const char* text = std::getenv(kVariable); text != nullptr && *text != '\0') return parse(text, kVariable);
+  if (const std::string text = variable({kVariable}); !text.empty()) return parse(text, kVariable);
   if (std::optional<ClusterKey> key = stored()) return std::move(*key);
   fail(
       "This device has no cluster key. Run `caravan cluster init` on one device, and `caravan cluster join KEY` on "

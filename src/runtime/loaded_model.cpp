@@ -17,15 +17,14 @@
 #include "runtime/planned_weights.h"
 #include "runtime/refusal.h"
 #include "runtime/tenancy.h"
+#include "text/jinja/budget.h"
 
 namespace caravan {
 namespace {
 
-constexpr uint64_t kMostTemplateBytes = uint64_t{1} << 20;
-
 std::optional<std::string> read_template(const std::optional<Path>& path) {
   if (!path) return std::nullopt;
-  std::string source = read_text_file(*path, kMostTemplateBytes);
+  std::string source = read_text_file(*path, jinja::kMaxSourceBytes);
   // Other text is valid Jinja too, and would become the whole prompt.
   if (!source.empty()) refuse_stand_in(*path, source);
   if (path->extension() == ".json") {

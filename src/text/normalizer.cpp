@@ -11,9 +11,6 @@
 namespace caravan {
 namespace {
 
-// As much as the longest text accepted.
-constexpr size_t kMaxNormalizedBytes = size_t{64} << 20;
-
 bool is_ascii(char byte) { return static_cast<uint8_t>(byte) < 0x80; }
 
 // Builds a new passage from an old one and edits made from left to right.
@@ -23,8 +20,8 @@ class Rewriter {
 
   void replace(ByteRange range, std::string_view text) {
     copy_until(range.begin);
-    if (out_.text.size() + text.size() > kMaxNormalizedBytes)
-      fail("the text has more than {} MiB once normalized", kMaxNormalizedBytes >> 20);
+    if (out_.text.size() + text.size() > kMaxTextBytes)
+      fail("the text has more than {} MiB once normalized", kMaxTextBytes >> 20);
     if (out_.text.empty() && text.empty()) out_.at_start = false;
     out_.text += text;
     out_.supplied.resize(out_.text.size(), source_.any_supplied(range));

@@ -12,8 +12,6 @@
 namespace caravan {
 namespace {
 
-constexpr size_t kMaxTextBytes = size_t{64} << 20;
-
 int token_count(const TokenizerSpec& spec) {
   int count = spec.bpe.vocabulary().size();
   for (const AddedToken& token : spec.added) count = std::max(count, token.id + 1);

@@ -8,6 +8,7 @@
 // So that a tokenizer costs no more than its files and its texts are worth.
 namespace caravan {
 
+inline constexpr size_t kMaxTextBytes = size_t{64} << 20;  // as given, and once normalized
 inline constexpr size_t kMaxTokenBytes = size_t{16} << 10;
 inline constexpr size_t kMaxSplitPatternBytes = size_t{64} << 10;
 // What a stage puts before a text, or in place of a match.
